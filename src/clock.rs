@@ -1,0 +1,149 @@
+//! Where the engine gets its time.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+
+/// A point in time or a span of it, in nanoseconds.
+pub(crate) type Nanos = u64;
+
+pub(crate) const SECOND: Nanos = 1_000_000_000;
+
+/// Saturates at 146 years, so that the sum of two times never overflows.
+pub(crate) fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos().min(1 << 62) as Nanos
+}
+
+/// The engine's source of monotonic time.
+///
+/// The default is [`Clock::system`]. Tests use a [`ManualClock`] or [`Clock::tokio`].
+#[derive(Clone, Debug)]
+pub struct Clock(Source);
+
+#[derive(Clone, Debug)]
+enum Source {
+    Counter(&'static quanta::Clock, u64),
+    System(Instant),
+    Tokio(tokio::time::Instant),
+    Manual(ManualClock),
+}
+
+/// On some hosts the cores' time-stamp counters disagree by seconds. The CPU's flags don't tell,
+/// but the kernel tests for it and then picks another clock source.
+static TRUSTED_COUNTER: LazyLock<Option<quanta::Clock>> = LazyLock::new(|| {
+    std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+        .is_ok_and(|source| source.trim() == "tsc")
+        .then(quanta::Clock::new)
+});
+
+impl Clock {
+    /// The system's monotonic clock.
+    ///
+    /// Where Linux itself keeps time by the CPU's time-stamp counter, this reads the counter
+    /// directly. The first call in a process then takes up to 200 ms to calibrate it.
+    pub fn system() -> Self {
+        Self(match &*TRUSTED_COUNTER {
+            Some(counter) => Source::Counter(counter, counter.raw()),
+            None => Source::System(Instant::now()),
+        })
+    }
+
+    /// Tokio's clock, which follows `tokio::time::pause` and `advance`.
+    pub fn tokio() -> Self {
+        Self(Source::Tokio(tokio::time::Instant::now()))
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Nanos {
+        match &self.0 {
+            Source::Counter(counter, origin) => counter.delta_as_nanos(*origin, counter.raw()),
+            Source::System(origin) => nanos(origin.elapsed()),
+            Source::Tokio(origin) => nanos(origin.elapsed()),
+            Source::Manual(clock) => clock.0.now.load(Ordering::Acquire),
+        }
+    }
+
+    pub(crate) async fn sleep_until(&self, deadline: Nanos) {
+        if let Source::Manual(clock) = &self.0 {
+            loop {
+                // Made before the check, so that a move in between is not missed.
+                let moved = pin!(clock.0.moved.notified());
+                if self.now() >= deadline {
+                    return;
+                }
+                moved.await;
+            }
+        }
+        let left = deadline.saturating_sub(self.now());
+        if left > 0 {
+            tokio::time::sleep(Duration::from_nanos(left)).await;
+        }
+    }
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self::system()
+    }
+}
+
+impl From<ManualClock> for Clock {
+    fn from(clock: ManualClock) -> Self {
+        Self(Source::Manual(clock))
+    }
+}
+
+/// A clock that moves only when told to. Clones share one time.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel::{Limit, ManualClock, Sentinel};
+///
+/// let clock = ManualClock::new();
+/// let sentinel = Sentinel::builder(Limit::per_minute(1)).clock(clock.clone()).build()?;
+///
+/// assert!(sentinel.enter("job").is_ok());
+/// assert!(sentinel.enter("job").is_err());
+/// clock.advance(Duration::from_secs(60));
+/// assert!(sentinel.enter("job").is_ok());
+/// # Ok::<(), tower_sentinel::RuleError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock(Arc<Hands>);
+
+#[derive(Debug, Default)]
+struct Hands {
+    now: AtomicU64,
+    moved: Notify,
+}
+
+impl ManualClock {
+    /// A clock that stands at zero.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The time since zero.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.0.now.load(Ordering::Acquire))
+    }
+
+    /// Moves the clock forward, and wakes the requests whose wait is over.
+    pub fn advance(&self, by: Duration) {
+        self.update(|now| Duration::from_nanos(now).saturating_add(by));
+    }
+
+    /// Puts the clock at `time`, which may be in its past.
+    pub fn set(&self, time: Duration) {
+        self.update(|_| time);
+    }
+
+    fn update(&self, next: impl Fn(Nanos) -> Duration) {
+        let moved = |now| Some(nanos(next(now)));
+        let _ = self.0.now.fetch_update(Ordering::AcqRel, Ordering::Acquire, moved);
+        self.0.moved.notify_waiters();
+    }
+}

@@ -1,0 +1,109 @@
+//! A rule that is in force.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::events::RuleLog;
+use super::selector::{Attributes, Given, Selector, Subject};
+use crate::control::{Claim, Gate, Memory, Role, Seat, Station};
+use crate::per_thread::PerThread;
+use crate::rule::{Pattern, Rule};
+
+/// The allowance of all requests to a rule without a key, and of those that lack a rule's key.
+const COMMON_KEY: u64 = 0;
+
+pub(super) struct ActiveRule {
+    pub(super) name: Arc<str>,
+    pub(super) rule: Rule,
+    /// The rule's own pattern, and then that of the traffic that it relates to.
+    pub(super) patterns: Vec<Pattern>,
+    pub(super) selector: Selector,
+    pub(super) gate: Arc<dyn Gate>,
+    pub(super) log: Arc<RuleLog>,
+    pub(super) life: Arc<Life>,
+}
+
+/// All that a rule keeps through a reload.
+#[derive(Default)]
+pub(super) struct Life {
+    /// The rule's place in the order of locks. The written order would not do: during a reload,
+    /// threads follow two lists at once.
+    pub(super) rank: (u64, usize),
+    pub(super) memory: Memory,
+    pub(super) seats: PerThread<Seat>,
+    /// One for each of the rule's patterns.
+    pub(super) has_matched: [Flag; 2],
+    pub(super) has_seen_keys: Flag,
+    pub(super) has_lumped_requests: Flag,
+}
+
+/// Written once, so that it costs requests only a read.
+#[derive(Default)]
+pub(super) struct Flag(AtomicBool);
+
+impl Flag {
+    /// Raises the flag, and says whether this call was the one that did.
+    #[inline]
+    pub(super) fn raise(&self) -> bool {
+        !self.is_raised() && !self.0.swap(true, Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn is_raised(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+impl ActiveRule {
+    pub(super) fn reads_keys(&self) -> bool {
+        self.rule.scope.by.is_some() || self.selector.has_tests()
+    }
+
+    #[inline]
+    pub(super) fn common_claim<'a>(&self, station: &'a Station) -> Claim<'a> {
+        Claim { station, key: COMMON_KEY, limit: self.selector.limit }
+    }
+
+    /// The allowance that a request falls under, if the rule applies to it.
+    #[inline]
+    pub(super) fn claim<'a>(
+        &self,
+        station: &'a Station,
+        resource: &str,
+        attributes: &impl Attributes,
+        key_hasher: &impl BuildHasher,
+    ) -> Option<Claim<'a>> {
+        // Related traffic counts whoever sends it: the tests choose who is refused.
+        let related = station.role == Role::Count;
+        let subject =
+            Subject { attributes, resource, pattern: &self.patterns[usize::from(related)] };
+        let mut lacks_key = false;
+        let applies = related
+            || !self.selector.has_tests()
+            || self.selector.applies(&subject, &mut lacks_key);
+
+        let mut claim = applies.then(|| self.common_claim(station));
+        if applies && let Some(key) = &self.rule.scope.by {
+            let mut identity = key_hasher.build_hasher();
+            match self.selector.identify(key, &subject, &mut identity) {
+                Given::Once { limit } => {
+                    claim = Some(Claim { station, key: identity.finish(), limit })
+                }
+                Given::Never if self.rule.scope.skip_missing => (lacks_key, claim) = (true, None),
+                Given::Never | Given::Twice => {
+                    lacks_key = true;
+                    if self.life.has_lumped_requests.raise() {
+                        self.log.key_missing(key);
+                    }
+                }
+            }
+        }
+        if lacks_key {
+            station.seat.lacked_key.add(1);
+        } else {
+            self.life.has_seen_keys.raise();
+        }
+        claim
+    }
+}

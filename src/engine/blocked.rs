@@ -1,0 +1,108 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Quota;
+use super::plan::Plan;
+use crate::clock::Nanos;
+use crate::control::{Binding, Observer, Request, Retry};
+use crate::rule::RuleKind;
+use crate::stats::Event;
+
+/// A refusal: which rule refused, why, and when to try again.
+///
+/// It names the first rule that refused, in the order written; a deny rule comes before all
+/// others. The request has spent nothing, of any rule.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel::{Limit, ManualClock, RuleKind, Sentinel};
+///
+/// let limit = Limit::per_minute(1).name("exports");
+/// let sentinel = Sentinel::builder(limit).clock(ManualClock::new()).build()?;
+/// drop(sentinel.enter("export")?);
+///
+/// let blocked = sentinel.enter("export").unwrap_err();
+/// assert_eq!((blocked.rule(), blocked.kind()), ("exports", RuleKind::Rate));
+/// assert_eq!(blocked.retry_after(), Some(Duration::from_secs(60)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Blocked {
+    plan: Arc<Plan>,
+    position: u16,
+    at: Nanos,
+    retry: Retry,
+    quota: Option<Binding>,
+}
+
+impl Blocked {
+    /// Counts a refusal, and describes it.
+    pub(super) fn record(
+        plan: Arc<Plan>,
+        now: Nanos,
+        position: u16,
+        retry: Retry,
+        quota: Option<Binding>,
+    ) -> Self {
+        let step = &plan.steps[usize::from(position)];
+        plan.recorder.record(Event::Block, now, plan.is_at_home());
+        step.station.seat.refused.add(1);
+        step.rule.log.refused(&Request::past(now, 0, plan.resource()), false);
+        Self { plan, position, at: now, retry, quota }
+    }
+
+    /// The name of the rule that refused.
+    pub fn rule(&self) -> &str {
+        &self.plan.rule(self.position).name
+    }
+
+    /// The kind of the rule that refused.
+    pub fn kind(&self) -> RuleKind {
+        self.plan.rule(self.position).rule.kind()
+    }
+
+    /// The resource that the request was counted under.
+    pub fn resource(&self) -> &str {
+        self.plan.resource()
+    }
+
+    /// How long until the request gets past all the rules that refused it, if nobody else takes
+    /// the room.
+    ///
+    /// This is exact for rates and open breakers. Rules that depend on other requests ending
+    /// suggest one second. It is `None` if waiting can't help: for a deny rule, a limit of 0, or a
+    /// cost above the limit.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self.retry {
+            Retry::At(time) => Some(Duration::from_nanos(time.saturating_sub(self.at))),
+            Retry::Never => None,
+        }
+    }
+
+    /// The quota of the rule that refused, if it is a limit and quotas were asked for.
+    pub fn quota(&self) -> Option<Quota> {
+        Some(Quota::new(self.quota?, &self.plan, self.at))
+    }
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rule = &self.plan.rule(self.position).rule;
+        write!(f, "{:?} was refused by rule {:?} ({rule})", self.resource(), self.rule())?;
+        self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry in {wait:.1?}"))
+    }
+}
+
+impl fmt::Debug for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Blocked")
+            .field("resource", &self.resource())
+            .field("rule", &self.rule())
+            .field("kind", &self.kind())
+            .field("retry_after", &self.retry_after())
+            .finish()
+    }
+}
+
+impl std::error::Error for Blocked {}

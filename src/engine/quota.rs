@@ -1,0 +1,64 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::plan::Plan;
+use crate::clock::Nanos;
+use crate::control::{Binding, Usage};
+
+/// What is left of the limit that binds a request: the one that refused it, or else the one with
+/// least remaining.
+///
+/// With [`SentinelLayer::expose_quota`](crate::SentinelLayer::expose_quota), a handler finds this
+/// in the request's extensions.
+#[derive(Clone)]
+pub struct Quota {
+    plan: Arc<Plan>,
+    position: u16,
+    usage: Usage,
+    at: Nanos,
+}
+
+impl Quota {
+    pub(super) fn new(Binding { position, usage }: Binding, plan: &Arc<Plan>, at: Nanos) -> Self {
+        Self { plan: plan.clone(), position, usage, at }
+    }
+
+    /// The name of the rule.
+    pub fn rule(&self) -> &str {
+        &self.plan.rule(self.position).name
+    }
+
+    /// The limit for this client. For a token bucket or pacing, it is the size of the bucket plus
+    /// the places in the queue.
+    pub fn limit(&self) -> u32 {
+        self.usage.limit
+    }
+
+    /// What is left after this request.
+    pub fn remaining(&self) -> u32 {
+        self.usage.remaining()
+    }
+
+    /// The period of the limit, or `None` for a limit in flight.
+    pub fn period(&self) -> Option<Duration> {
+        self.plan.rule(self.position).rule.limit()?.period
+    }
+
+    /// How long until [`remaining`](Self::remaining) next goes up. It is zero if nothing is spent,
+    /// and for a limit in flight.
+    pub fn reset(&self) -> Duration {
+        Duration::from_nanos(self.usage.frees_at.saturating_sub(self.at))
+    }
+}
+
+impl fmt::Debug for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Quota")
+            .field("rule", &self.rule())
+            .field("limit", &self.limit())
+            .field("remaining", &self.remaining())
+            .field("reset", &self.reset())
+            .finish()
+    }
+}

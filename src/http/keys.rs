@@ -1,0 +1,122 @@
+//! The values of keys in an HTTP request.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::net::IpAddr;
+
+use http::header::{COOKIE, FORWARDED, HeaderName};
+use http::request::Parts;
+use percent_encoding::percent_decode;
+
+use super::proxies::X_FORWARDED_FOR;
+use super::{Http, router};
+use crate::engine::{Attributes, DiagnosticKind};
+use crate::rule::{Key, Value};
+use crate::service::Shared;
+
+const NO_CLIENT_ADDRESS: &str = "A rule needs the client's address, but the request has none. \
+    With axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; with tonic or \
+    hyper, set `SentinelLayer::peer_address`.";
+
+const UNTRUSTED_PROXY: &str = "A request has a forwarded-address header, which is ignored because \
+    no proxy is trusted. If this service is behind a proxy, all its clients count as one until \
+    you set `SentinelLayer::trust_proxies`.";
+
+static PROXY_HEADERS: [HeaderName; 3] =
+    [X_FORWARDED_FOR, FORWARDED, HeaderName::from_static("x-real-ip")];
+
+pub(super) struct RequestKeys<'a> {
+    shared: &'a Shared<Http>,
+    request: &'a Parts,
+    client: OnceCell<Option<IpAddr>>,
+}
+
+impl<'a> RequestKeys<'a> {
+    #[inline]
+    pub(super) fn new(shared: &'a Shared<Http>, request: &'a Parts) -> Self {
+        Self { shared, request, client: OnceCell::new() }
+    }
+
+    #[inline]
+    fn find_client(&self) -> Option<IpAddr> {
+        let (Shared { sentinel, mode }, headers) = (self.shared, &self.request.headers);
+        let peer = match &mode.peer {
+            Some(read) => read(self.request),
+            None => router::peer(self.request),
+        };
+        let client = match &mode.proxies {
+            Some(proxies) => proxies.client(peer, headers),
+            None => {
+                if !headers.is_empty()
+                    && !sentinel.has_noted(DiagnosticKind::UntrustedProxy)
+                    && PROXY_HEADERS.iter().any(|name| headers.contains_key(name))
+                {
+                    sentinel.note(DiagnosticKind::UntrustedProxy, UNTRUSTED_PROXY);
+                }
+                peer
+            }
+        };
+        if client.is_none() && peer.is_none() {
+            sentinel.note(DiagnosticKind::NoClientAddress, NO_CLIENT_ADDRESS);
+        }
+        client
+    }
+
+    fn header(&self, name: &str, mut each: impl FnMut(Value<'_>)) {
+        // HTTP/2 carries the host in the URI, which also wins over the header in HTTP/1.
+        if name == "host"
+            && let Some(authority) = self.request.uri.authority()
+        {
+            return each(Value::Text(authority.as_str().as_bytes()));
+        }
+        for value in self.request.headers.get_all(name) {
+            each(Value::Text(value.as_bytes().trim_ascii()));
+        }
+    }
+
+    fn query(&self, wanted: &str, mut each: impl FnMut(Value<'_>)) {
+        let pairs = form_urlencoded::parse(self.request.uri.query().unwrap_or("").as_bytes());
+        for (_, value) in pairs.filter(|(name, _)| name == wanted) {
+            each(Value::Text(value.as_bytes()));
+        }
+    }
+
+    fn cookie(&self, wanted: &str, mut each: impl FnMut(Value<'_>)) {
+        fn decode(text: &[u8]) -> Cow<'_, [u8]> {
+            let text = text.trim_ascii();
+            let unquoted = text.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\""));
+            percent_decode(unquoted.unwrap_or(text)).into()
+        }
+        let lines = self.request.headers.get_all(COOKIE).into_iter();
+        for pair in lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';')) {
+            if let Some(at) = pair.iter().position(|byte| *byte == b'=')
+                && *decode(&pair[..at]) == *wanted.as_bytes()
+            {
+                each(Value::Text(&decode(&pair[at + 1..])));
+            }
+        }
+    }
+}
+
+impl Attributes for RequestKeys<'_> {
+    #[inline]
+    fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
+        let mode = &self.shared.mode;
+        match key {
+            Key::ClientIp => {
+                if let Some(address) = *self.client.get_or_init(|| self.find_client()) {
+                    each(Value::Address { address, ipv6_prefix: mode.ipv6_prefix });
+                }
+            }
+            Key::Header(name) => self.header(name, each),
+            Key::Query(name) => self.query(name, each),
+            Key::Cookie(name) => self.cookie(name, each),
+            Key::Named(name) => mode.readers.key(self.request, name, each),
+            Key::Resource | Key::Path(_) | Key::All(_) => {}
+        }
+    }
+
+    fn path(&self) -> Option<&str> {
+        Some(router::whole_path(self.request))
+    }
+}

@@ -1,0 +1,41 @@
+use http::response::Parts;
+
+use super::Classifier;
+use crate::control::Outcome;
+
+/// What an HTTP service answered, for [`SentinelLayer::classify`](crate::SentinelLayer::classify).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Reply<'a> {
+    /// The head of a response.
+    Response(&'a Parts),
+    /// The status code of a gRPC call, from its headers or its trailers.
+    Grpc(u32),
+    /// The service returned `Err`.
+    Error,
+}
+
+impl Reply<'_> {
+    /// The default classification.
+    ///
+    /// | Outcome | HTTP | gRPC |
+    /// |---|---|---|
+    /// | `Exception` | 5xx, `Err` | `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE`, `DATA_LOSS` |
+    /// | `ClientError` | 4xx | every other failure |
+    /// | `Success` | the rest | `OK` |
+    #[inline]
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::Response(head) if head.status.is_server_error() => Outcome::Exception,
+            Self::Response(head) if head.status.is_client_error() => Outcome::ClientError,
+            Self::Response(_) | Self::Grpc(0) => Outcome::Success,
+            Self::Grpc(2 | 4 | 13 | 14 | 15) | Self::Error => Outcome::Exception,
+            Self::Grpc(_) => Outcome::ClientError,
+        }
+    }
+
+    #[inline]
+    pub(super) fn classify(self, classifier: Option<&Classifier>) -> Outcome {
+        classifier.map_or_else(|| self.outcome(), |classify| classify(self))
+    }
+}

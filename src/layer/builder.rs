@@ -1,0 +1,89 @@
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::{Mode, SentinelLayer};
+use crate::clock::Clock;
+use crate::engine::SentinelBuilder;
+use crate::http::Http;
+use crate::rule::RuleError;
+use crate::service::{ErrIsException, Requests};
+
+/// Sets up a [`SentinelLayer`] together with its engine, and checks the rules against both.
+///
+/// ```
+/// use tower_sentinel::{Key, Limit, SentinelLayer};
+///
+/// // What an authentication layer puts in the request's extensions.
+/// #[derive(Clone)]
+/// struct Tenant(String);
+///
+/// let layer = SentinelLayer::builder(Limit::per_second(50).by(Key::named("tenant")))
+///     .key("tenant", |request| Some(request.extensions.get::<Tenant>()?.0.as_str().into()))
+///     .build()?;
+/// # Ok::<(), tower_sentinel::RuleError>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct LayerBuilder<M = Http> {
+    engine: SentinelBuilder,
+    mode: M,
+}
+
+impl LayerBuilder {
+    pub(super) fn new(engine: SentinelBuilder) -> Self {
+        Self { engine, mode: Http::new() }
+    }
+
+    /// See [`SentinelLayer::for_requests`]. Call this before [`key`](Self::key).
+    pub fn for_requests<R>(
+        self,
+        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
+    ) -> LayerBuilder<Requests<R>> {
+        LayerBuilder { engine: self.engine, mode: Requests::new(Arc::new(name)) }
+    }
+
+    /// See [`SentinelLayer::for_waiting_requests`]. Call this before [`key`](Self::key).
+    pub fn for_waiting_requests<R>(
+        self,
+        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
+    ) -> LayerBuilder<Requests<R, ErrIsException, true>> {
+        LayerBuilder { engine: self.engine, mode: Requests::new(Arc::new(name)) }
+    }
+}
+
+impl<M: Mode> LayerBuilder<M> {
+    /// Supplies the value of a [named key](crate::Key::named). The closure runs only for requests
+    /// to which a rule with that key applies.
+    pub fn key(
+        mut self,
+        name: impl Into<String>,
+        value: impl Fn(&M::Request) -> Option<Cow<'_, str>> + Send + Sync + 'static,
+    ) -> Self {
+        self.mode.readers().set_key(name.into(), Arc::new(value));
+        self
+    }
+
+    /// See [`SentinelBuilder::clock`].
+    pub fn clock(self, clock: impl Into<Clock>) -> Self {
+        Self { engine: self.engine.clock(clock), ..self }
+    }
+
+    /// See [`SentinelBuilder::max_resources`].
+    pub fn max_resources(self, resources: usize) -> Self {
+        Self { engine: self.engine.max_resources(resources), ..self }
+    }
+
+    /// Makes the layer and its engine.
+    ///
+    /// # Errors
+    ///
+    /// If a rule is invalid, names a key that is not registered, or waits where the service can't.
+    pub fn build(mut self) -> Result<SentinelLayer<M>, RuleError> {
+        let sentinel =
+            self.mode.readers().names().fold(self.engine, SentinelBuilder::key).build()?;
+        if !M::CAN_WAIT {
+            sentinel.forbid_waiting()?;
+        }
+        Ok(SentinelLayer::with_mode(sentinel, self.mode))
+    }
+}

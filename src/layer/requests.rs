@@ -1,0 +1,72 @@
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::SentinelLayer;
+use crate::control::Outcome;
+use crate::service::{ErrIsException, Requests};
+
+impl SentinelLayer {
+    /// Turns this into a layer for requests of any type, whose resource `name` gives.
+    ///
+    /// The service need be neither `Clone` nor `Send`. As with tower's own middleware, its error
+    /// becomes a `BoxError`, and a refusal is one that downcasts to [`Blocked`](crate::Blocked).
+    /// Only the engine carries over: call this before [`cost`](Self::cost) and [`key`](Self::key).
+    ///
+    /// ```
+    /// use tower::{Service, ServiceBuilder, ServiceExt};
+    /// use tower_sentinel::{Blocked, Limit, SentinelLayer};
+    ///
+    /// struct Job { queue: String }
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), tower::BoxError> {
+    /// let layer = SentinelLayer::new(Limit::per_hour(1))
+    ///     .for_requests(|job: &Job| job.queue.as_str().into());
+    /// let mut worker = ServiceBuilder::new()
+    ///     .layer(layer)
+    ///     .service_fn(|_: Job| async { Ok::<_, std::io::Error>(()) });
+    ///
+    /// worker.ready().await?.call(Job { queue: "mail".into() }).await?;
+    /// let refused = worker.ready().await?.call(Job { queue: "mail".into() }).await;
+    /// assert!(refused.unwrap_err().is::<Blocked>());
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If a rule makes requests wait, which takes
+    /// [`for_waiting_requests`](Self::for_waiting_requests). A later reload to such a rule fails.
+    #[track_caller]
+    pub fn for_requests<R>(
+        self,
+        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
+    ) -> SentinelLayer<Requests<R>> {
+        if let Err(error) = self.sentinel().forbid_waiting() {
+            panic!("{error}");
+        }
+        SentinelLayer::with_mode(self.sentinel().clone(), Requests::new(Arc::new(name)))
+    }
+
+    /// Like [`for_requests`](Self::for_requests), for a service that is `Clone`, so that requests
+    /// can wait for their turn.
+    pub fn for_waiting_requests<R>(
+        self,
+        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
+    ) -> SentinelLayer<Requests<R, ErrIsException, true>> {
+        SentinelLayer::with_mode(self.sentinel().clone(), Requests::new(Arc::new(name)))
+    }
+}
+
+impl<R, const WAITS: bool> SentinelLayer<Requests<R, ErrIsException, WAITS>> {
+    /// Decides which results are exceptions. By default, every `Err` is.
+    ///
+    /// A panic is always an exception, and a refusal by an inner layer is always ignored.
+    pub fn classify<T, E, C>(self, classify: C) -> SentinelLayer<Requests<R, C, WAITS>>
+    where
+        C: Fn(&Result<T, E>) -> Outcome + Clone,
+    {
+        let Requests { resource, readers, .. } = self.shared.mode.clone();
+        SentinelLayer::with_mode(self.sentinel().clone(), Requests { resource, readers, classify })
+    }
+}

@@ -1,0 +1,68 @@
+//! Flow control for tower and axum: exact rate limits, limits in flight, circuit breakers, load
+//! shedding and live statistics, after Alibaba Sentinel.
+//!
+//! ```
+//! use axum::Router;
+//! use axum::routing::{get, post};
+//! use tower_sentinel::{Breaker, Key, Limit, Rules, SentinelLayer};
+//!
+//! let rules = Rules::builder()
+//!     .rule("*", Limit::per_second(1000))
+//!     .rule("POST /login", Limit::per_minute(5).by(Key::ClientIp))
+//!     .rule("/report", Limit::in_flight(4))
+//!     .rule("/pay", Breaker::error_ratio(0.5))
+//!     .exempt("/healthz")
+//!     .build()?;
+//!
+//! let app: Router = Router::new()
+//!     .route("/login", post(|| async { "welcome" }))
+//!     .route("/report", get(|| async { "figures" }))
+//!     .layer(SentinelLayer::new(rules));
+//! # Ok::<(), tower_sentinel::RuleError>(())
+//! ```
+//!
+//! - [`Rules`] are plain data: [`Limit`], [`Breaker`], [`Adaptive`], [`System`] and [`Deny`], each
+//!   for a pattern of resources, and perhaps by a [`Key`].
+//! - [`SentinelLayer`] enforces them around any tower service.
+//! - [`Sentinel`] is the engine behind it. It also works without tower, gives [`Stats`] and
+//!   [diagnostics](Sentinel::diagnostics), and [reloads](Sentinel::reload) rules.
+//! - [`LeapArray`] is the lock-free ring of time buckets that holds the statistics.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod clock;
+mod control;
+mod engine;
+mod http;
+mod layer;
+mod per_thread;
+mod rule;
+mod service;
+mod stats;
+mod sync;
+mod window;
+
+pub use crate::clock::{Clock, ManualClock};
+pub use crate::control::{BreakerState, Outcome};
+pub use crate::engine::{
+    Blocked, BreakerEvent, BreakerEvents, Call, Diagnostic, DiagnosticKind, Entry, Quota,
+    RuleStatus, Sentinel, SentinelBuilder,
+};
+pub use crate::http::{ForwardedHeader, InvalidProxy, QuotaHeaders, Reply, TrustedProxies};
+pub use crate::layer::{LayerBuilder, SentinelLayer};
+pub use crate::rule::{
+    Adaptive, Breaker, Deny, IntoRules, Key, Limit, Rule, RuleError, RuleKind, Rules, RulesBuilder,
+    System, Window,
+};
+pub use crate::stats::{RtHistogram, Stats};
+pub use crate::window::{Bucket, Counts, Geometry, GeometryError, LeapArray};
+
+/// The types that a [`SentinelLayer`] is made of and makes. Most programs never name them.
+pub mod middleware {
+    pub use crate::http::{Http, ResponseFuture};
+    pub use crate::layer::Mode;
+    pub use crate::service::{
+        CallFuture, Classify, ErrIsException, Requests, SentinelService, WaitingFuture,
+    };
+}

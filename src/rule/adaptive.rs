@@ -1,0 +1,51 @@
+use super::Scope;
+
+/// A limit in flight that needs no threshold: it finds the service's capacity from its response
+/// times, and sheds the load beyond it.
+///
+/// ```
+/// use tower_sentinel::{Adaptive, Rules};
+///
+/// let rules = Rules::builder().rule("/api/*", Adaptive::new()).build()?;
+/// # Ok::<(), tower_sentinel::RuleError>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Adaptive {
+    scope: Scope,
+    spec: AdaptiveSpec,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AdaptiveSpec {
+    pub(crate) min: u32,
+    pub(crate) max: u32,
+}
+
+impl Default for AdaptiveSpec {
+    fn default() -> Self {
+        Self { min: 1, max: 100_000 }
+    }
+}
+
+impl Adaptive {
+    /// An adaptive limit that may go anywhere from 1 to 100,000.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps the limit from falling below `limit`.
+    pub fn min(mut self, limit: u32) -> Self {
+        self.spec.min = limit;
+        self
+    }
+
+    /// Keeps the limit from rising above `limit`.
+    pub fn max(mut self, limit: u32) -> Self {
+        self.spec.max = limit;
+        self
+    }
+}
+
+common_settings!(Adaptive => Adaptive);
+key_settings!(Adaptive);

@@ -1,0 +1,120 @@
+use std::time::Duration;
+
+use super::{Scope, Window};
+
+/// A circuit breaker: it stops calls to a resource that is failing or slow, and later lets
+/// probes find out whether it has recovered.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel::{Breaker, Key, Rules};
+///
+/// let rules = Rules::builder()
+///     .rule("/pay", Breaker::error_ratio(0.5).min_requests(20))
+///     .rule("/api/*", Breaker::slow_ratio(0.8, Duration::from_secs(2)).by(Key::Resource))
+///     .build()?;
+/// # Ok::<(), tower_sentinel::RuleError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Breaker {
+    scope: Scope,
+    spec: BreakerSpec,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BreakerSpec {
+    pub(crate) trigger: Trigger,
+    pub(crate) min_requests: u32,
+    pub(crate) over: Duration,
+    pub(crate) window: Window,
+    pub(crate) open_for: Duration,
+    pub(crate) probes: u32,
+    pub(crate) probe_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Trigger {
+    ErrorRatio(f64),
+    ErrorCount(u32),
+    SlowRatio { ratio: f64, slower_than: Duration },
+}
+
+impl BreakerSpec {
+    pub(crate) fn new(trigger: Trigger) -> Self {
+        Self {
+            trigger,
+            min_requests: if matches!(trigger, Trigger::ErrorCount(_)) { 1 } else { 10 },
+            over: Duration::from_secs(10),
+            window: Window::Sliding,
+            open_for: Duration::from_secs(10),
+            probes: 1,
+            probe_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Breaker {
+    fn on(trigger: Trigger) -> Self {
+        Self { scope: Scope::default(), spec: BreakerSpec::new(trigger) }
+    }
+
+    /// Opens when more than `ratio` of the calls are exceptions, or all of them are.
+    pub fn error_ratio(ratio: f64) -> Self {
+        Self::on(Trigger::ErrorRatio(ratio))
+    }
+
+    /// Opens when `count` calls are exceptions.
+    pub fn error_count(count: u32) -> Self {
+        Self::on(Trigger::ErrorCount(count))
+    }
+
+    /// Opens when more than `ratio` of the calls, or all of them, take longer than `slower_than`.
+    ///
+    /// A call that is cancelled after that time, as by a timeout, counts as slow.
+    pub fn slow_ratio(ratio: f64, slower_than: Duration) -> Self {
+        Self::on(Trigger::SlowRatio { ratio, slower_than })
+    }
+
+    /// Keeps the breaker closed until its window holds this many calls. The default is 10 for a
+    /// ratio and 1 for a count.
+    pub fn min_requests(mut self, requests: u32) -> Self {
+        self.spec.min_requests = requests;
+        self
+    }
+
+    /// Sets the period over which calls are counted. The default is 10 seconds.
+    pub fn over(mut self, period: Duration) -> Self {
+        self.spec.over = period;
+        self
+    }
+
+    /// Chooses how old calls are forgotten.
+    pub fn window(mut self, window: Window) -> Self {
+        self.spec.window = window;
+        self
+    }
+
+    /// Sets how long the breaker stays open before it lets a probe through. The default is 10
+    /// seconds.
+    pub fn open_for(mut self, time: Duration) -> Self {
+        self.spec.open_for = time;
+        self
+    }
+
+    /// Sets how many probes are let through, all of which must go well to close the breaker. The
+    /// default is 1.
+    pub fn probes(mut self, probes: u32) -> Self {
+        self.spec.probes = probes;
+        self
+    }
+
+    /// Sets how long a probe may hang before another takes its place. The default is 10 seconds.
+    pub fn probe_timeout(mut self, time: Duration) -> Self {
+        self.spec.probe_timeout = time;
+        self
+    }
+}
+
+common_settings!(Breaker => Breaker);
+key_settings!(Breaker);

@@ -1,0 +1,20 @@
+//! The primitives that the concurrent code is built on, in one place so that the model checker
+//! can put its own in their stead.
+
+pub(crate) use std::sync::atomic::AtomicU64;
+use std::sync::{MutexGuard, PoisonError};
+
+/// A mutex that ignores poisoning: a panic elsewhere must not fail every later request.
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(std::sync::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,13 @@
+//! Counting over a window of time.
+
+mod counts;
+mod geometry;
+mod leap_array;
+mod ring;
+mod tally;
+
+pub use counts::Counts;
+pub use geometry::{Geometry, GeometryError};
+pub use leap_array::{Bucket, LeapArray};
+pub(crate) use ring::Ring;
+pub(crate) use tally::{Expiry, Span, Tally};
