@@ -32,6 +32,8 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod clock;
+#[cfg(feature = "redis")]
+mod cluster;
 mod control;
 mod engine;
 mod http;
@@ -41,13 +43,16 @@ mod rule;
 mod service;
 mod stats;
 mod sync;
+mod throttle;
 mod window;
 
 pub use crate::clock::{Clock, ManualClock};
+#[cfg(feature = "redis")]
+pub use crate::cluster::{Fallback, RedisStore, RedisStoreError};
 pub use crate::control::{BreakerState, Outcome};
 pub use crate::engine::{
-    Blocked, BreakerEvent, BreakerEvents, Call, Diagnostic, DiagnosticKind, Entry, Quota,
-    RuleStatus, Sentinel, SentinelBuilder,
+    Blocked, BreakerEvent, BreakerEvents, Call, ClusterStatus, Diagnostic, DiagnosticKind, Entry,
+    Quota, RuleStatus, Sentinel, SentinelBuilder,
 };
 pub use crate::http::{ForwardedHeader, InvalidProxy, QuotaHeaders, Reply, TrustedProxies};
 pub use crate::layer::{LayerBuilder, SentinelLayer};

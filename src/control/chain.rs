@@ -66,7 +66,7 @@ pub(crate) struct Claim<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hold {
     key: u64,
-    ticket: u64,
+    pub(crate) ticket: u64,
     limit: u32,
     pub(crate) position: u16,
     pub(crate) due: Stage,
@@ -77,8 +77,12 @@ pub(crate) type Holds = SmallVec<[Hold; 3]>;
 impl Hold {
     #[inline]
     pub(crate) fn release(&self, station: &Station, request: &Request<'_>, end: End) {
-        let claim = Claim { station, key: self.key, limit: self.limit };
-        station.gate.release(&claim, request, self.ticket, end);
+        station.gate.release(&self.claim(station), request, self.ticket, end);
+    }
+
+    #[inline]
+    pub(crate) fn claim<'a>(&self, station: &'a Station) -> Claim<'a> {
+        Claim { station, key: self.key, limit: self.limit }
     }
 }
 
@@ -98,7 +102,7 @@ pub(crate) struct Binding {
 }
 
 pub(crate) struct Chain<'a> {
-    pub(super) request: &'a Request<'a>,
+    pub(crate) request: &'a Request<'a>,
     rest: &'a [Claim<'a>],
     pub(crate) refusal: Option<Refusal>,
     /// When the request may start, or zero if it need not wait.
@@ -131,7 +135,7 @@ impl<'a> Chain<'a> {
 
     /// Takes one gate's verdict, asks the gates after it, and says whether this one should spend.
     #[inline]
-    pub(super) fn answer(&mut self, claim: &Claim<'_>, verdict: Verdict) -> bool {
+    pub(crate) fn answer(&mut self, claim: &Claim<'_>, verdict: Verdict) -> bool {
         let station = claim.station;
         let agrees = matches!(verdict, Verdict::Admit) || self.object(station, verdict);
         self.ask_next();
@@ -166,7 +170,7 @@ impl<'a> Chain<'a> {
     }
 
     #[inline]
-    pub(super) fn hold(&mut self, claim: &Claim<'_>, ticket: Ticket) {
+    pub(crate) fn hold(&mut self, claim: &Claim<'_>, ticket: Ticket) {
         self.holds.push(Hold {
             key: claim.key,
             ticket: ticket.value,
@@ -176,8 +180,13 @@ impl<'a> Chain<'a> {
         });
     }
 
+    #[inline]
+    pub(crate) fn wants_quota(&self, claim: &Claim<'_>) -> bool {
+        self.request.wants_quota && claim.station.has_quota
+    }
+
     /// The quota that binds is that of the rule that refused, or else the one with least left.
-    pub(super) fn offer_quota(&mut self, station: &Station, usage: Usage) {
+    pub(crate) fn offer_quota(&mut self, station: &Station, usage: Usage) {
         let tightness = |usage: &Usage| (u32::MAX - usage.remaining(), usage.frees_at);
         let binds = match (self.refusal, self.quota) {
             (Some(refusal), _) => refusal.position == station.position,

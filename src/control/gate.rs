@@ -24,6 +24,10 @@ pub(crate) trait Observer: Send + Sync {
     fn breaker_changed(&self, request: &Request<'_>, state: BreakerState);
 
     fn table_full(&self, now: Nanos);
+
+    /// A caller that can't wait has met a rule that needs to ask Redis.
+    #[cfg(feature = "redis")]
+    fn could_not_wait(&self);
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,8 +58,7 @@ impl<C: Control> Guarded<C> {
             if spends && let Some(ticket) = self.control.take(state, &ask) {
                 chain.hold(claim, ticket);
             }
-            if request.wants_quota
-                && claim.station.has_quota
+            if chain.wants_quota(claim)
                 && let Some(usage) = self.control.usage(state, ask.limit, now)
             {
                 chain.offer_quota(claim.station, usage);

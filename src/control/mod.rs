@@ -23,6 +23,13 @@ pub use outcome::Outcome;
 pub(crate) use pool::Seat;
 pub(crate) use setup::{DEFAULT_MAX_KEYS, Memory};
 
+#[cfg(feature = "redis")]
+pub(crate) use {
+    chain::{Hold, Refusal},
+    rate::BUCKETS as RATE_BUCKETS,
+    store::{Keeper, Store},
+};
+
 use crate::clock::Nanos;
 
 /// A way to decide. It sees one allowance at a time, under that allowance's lock.
@@ -73,7 +80,7 @@ struct Ask<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Verdict {
+pub(crate) enum Verdict {
     Admit,
     WaitUntil(Nanos),
     Refuse(Retry),
@@ -87,15 +94,15 @@ pub(crate) enum Retry {
 
 impl Retry {
     /// For rules that can't know when other requests will end.
-    fn soon(now: Nanos) -> Self {
+    pub(crate) fn soon(now: Nanos) -> Self {
         Self::At(now + crate::clock::SECOND)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Ticket {
-    due: Stage,
-    value: u64,
+pub(crate) struct Ticket {
+    pub(crate) due: Stage,
+    pub(crate) value: u64,
 }
 
 /// The points in an admitted request's life, in order.
@@ -119,6 +126,14 @@ pub(crate) enum End {
     Withdrawn,
     /// It ran for `rt`. It has no outcome if it was cancelled, or if that is not known yet.
     Ran { rt: Nanos, outcome: Option<Outcome> },
+}
+
+impl End {
+    /// Whether a permit that is held until the outcome, or until the start, goes back.
+    pub(crate) fn earns_refund(self) -> bool {
+        use Outcome::{Ignored, Success};
+        matches!(self, Self::Withdrawn | Self::Ran { outcome: Some(Success | Ignored), .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

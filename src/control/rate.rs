@@ -1,15 +1,13 @@
 //! At most so much in a window.
 
 use super::pool::{Notice, Pool};
-use super::{
-    Ask, Chain, Claim, Control, End, Outcome, Request, Retry, Stage, Ticket, Usage, Verdict,
-};
+use super::{Ask, Chain, Claim, Control, End, Request, Retry, Stage, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
 use crate::window::{Span, Tally};
 
 /// A bucket is counted until its last admission is a period old, so a limit under steady overload
 /// admits 25 parts in 26 of its amount, or more.
-pub(super) const BUCKETS: u32 = 25;
+pub(crate) const BUCKETS: u32 = 25;
 
 pub(super) struct Rate {
     pub(super) span: Span,
@@ -44,9 +42,7 @@ impl Control for Rate {
     }
 
     fn release(&self, tally: &mut Tally, ask: &Ask<'_>, counted_at: Nanos, end: End) {
-        if let End::Withdrawn
-        | End::Ran { outcome: Some(Outcome::Success | Outcome::Ignored), .. } = end
-        {
+        if end.earns_refund() {
             tally.remove(&self.span, counted_at, ask.request.cost);
         }
     }

@@ -12,7 +12,6 @@ use super::pace::Pace;
 use super::pool::Notice;
 use super::rate::{self, Rate, SharedRate};
 use super::store::Store;
-use super::table::Table;
 use super::warm_up::WarmUp;
 use super::{Control, Gate, Observer};
 use crate::clock::{Nanos, nanos};
@@ -76,11 +75,7 @@ impl Setup<'_> {
         let mut stores = self.memory.0.lock();
         let kept = stores.iter().find(|(kind, _)| *kind == TypeId::of::<S>());
         kept.and_then(|(_, store)| store.clone().downcast().ok()).unwrap_or_else(|| {
-            let store = Arc::new(if self.keyed {
-                Store::Keyed(Table::default())
-            } else {
-                Store::Shared(Mutex::new(S::default()))
-            });
+            let store = Arc::new(Store::new(self.keyed));
             stores.push((TypeId::of::<S>(), store.clone()));
             store
         })
@@ -104,7 +99,8 @@ impl Setup<'_> {
         if self.keyed {
             return self.guard(rate);
         }
-        let steady = !limit.only_failures && limit.warm_up.is_none() && limit.relate.is_none();
+        let varies = limit.warm_up.is_some() || limit.cluster;
+        let steady = !varies && !limit.only_failures && limit.relate.is_none();
         self.guard(SharedRate {
             rate,
             version: self.version,

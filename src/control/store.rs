@@ -3,13 +3,13 @@ use crate::clock::Nanos;
 use crate::sync::Mutex;
 
 /// A rule's allowances: one for all requests, or one for each key.
-pub(super) enum Store<S> {
+pub(crate) enum Store<S> {
     Shared(Mutex<S>),
     Keyed(Table<S>),
 }
 
 /// What a table needs to know from the rule, whose settings can change while the table lives.
-pub(super) trait Keeper<S> {
+pub(crate) trait Keeper<S> {
     fn max_keys(&self) -> u32;
 
     fn is_idle(&self, state: &S, now: Nanos) -> bool;
@@ -18,9 +18,13 @@ pub(super) trait Keeper<S> {
 }
 
 impl<S: Default> Store<S> {
+    pub(crate) fn new(keyed: bool) -> Self {
+        if keyed { Self::Keyed(Table::default()) } else { Self::Shared(Mutex::default()) }
+    }
+
     /// Locks the allowance of `key`, and passes it on with the time to use for it.
     #[inline]
-    pub(super) fn with<R>(
+    pub(crate) fn with<R>(
         &self,
         key: u64,
         now: Nanos,

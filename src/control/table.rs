@@ -46,7 +46,7 @@ struct Apart<T>(T);
 type Shards<S> = Box<[Apart<Mutex<Shard<S>>>]>;
 
 #[derive(Default)]
-pub(super) struct Table<S> {
+pub(crate) struct Table<S> {
     shards: OnceLock<Shards<S>>,
     len: Box<Apart<AtomicUsize>>,
 }
@@ -148,7 +148,7 @@ impl<S: Default> Table<S> {
 
     /// The number of keys, and of uses of the overflow allowances. It sweeps the shards that are
     /// due, which no new key may have come to do.
-    pub(super) fn census(&self, now: Nanos, keeper: &impl Keeper<S>) -> (u64, u64) {
+    pub(crate) fn census(&self, now: Nanos, keeper: &impl Keeper<S>) -> (u64, u64) {
         self.shards().fold((0, 0), |(keys, overflowed), shard| {
             let mut shard = shard.lock();
             if now >= shard.swept_at + SWEEP_EVERY {

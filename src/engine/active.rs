@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::events::RuleLog;
 use super::selector::{Attributes, Given, Selector, Subject};
+use super::sentinel::Engine;
 use crate::control::{Claim, Gate, Memory, Role, Seat, Station};
 use crate::per_thread::PerThread;
-use crate::rule::{Pattern, Rule};
+use crate::rule::{Fault, Pattern, Rule, RuleError};
 
 /// The allowance of all requests to a rule without a key, and of those that lack a rule's key.
 const COMMON_KEY: u64 = 0;
@@ -22,6 +23,9 @@ pub(super) struct ActiveRule {
     pub(super) gate: Arc<dyn Gate>,
     pub(super) log: Arc<RuleLog>,
     pub(super) life: Arc<Life>,
+    /// The same as `gate`, for a cluster rule.
+    #[cfg(feature = "redis")]
+    pub(super) cluster: Option<Arc<crate::cluster::ClusterGate>>,
 }
 
 /// All that a rule keeps through a reload.
@@ -31,6 +35,8 @@ pub(super) struct Life {
     /// threads follow two lists at once.
     pub(super) rank: (u64, usize),
     pub(super) memory: Memory,
+    #[cfg(feature = "redis")]
+    pub(super) cluster: crate::cluster::Continuity,
     pub(super) seats: PerThread<Seat>,
     /// One for each of the rule's patterns.
     pub(super) has_matched: [Flag; 2],
@@ -56,6 +62,34 @@ impl Flag {
 }
 
 impl ActiveRule {
+    pub(super) fn new(
+        engine: &Engine,
+        version: u64,
+        index: usize,
+        rule: Rule,
+        name: Arc<str>,
+        life: Arc<Life>,
+    ) -> Result<Self, RuleError> {
+        let blame = |fault: Fault| fault.in_rule(index, &rule);
+        if rule.limit().is_some_and(|limit| limit.cluster) && !engine.has_store() {
+            let problem =
+                "needs a store; turn on the `redis` feature and add `.redis(..)` to the builder";
+            return Err(blame(Fault::new("cluster", problem)));
+        }
+        let log = Arc::new(RuleLog::new(name.clone(), engine.subscribers.clone()));
+        Ok(Self {
+            name,
+            patterns: rule.patterns().map_err(blame)?,
+            selector: Selector::new(&rule).map_err(blame)?,
+            gate: life.memory.gate(&rule, version, log.clone()).map_err(blame)?,
+            rule,
+            log,
+            life,
+            #[cfg(feature = "redis")]
+            cluster: None,
+        })
+    }
+
     pub(super) fn reads_keys(&self) -> bool {
         self.rule.scope.by.is_some() || self.selector.has_tests()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::entry::Extras;
 use super::plan::Plan;
 use super::{Attributes, Blocked, Entry, Name, Sentinel};
 use crate::control::{Chain, Claim, Holds, Request, Role};
@@ -60,7 +61,20 @@ impl Sentinel {
         drop(claims);
 
         match refusal {
-            None => Ok(Entry::new(plan, now, ready_at, cost, holds, quota)),
+            None => {
+                let extras = (quota.is_some() || ready_at != 0).then(|| {
+                    #[cfg(feature = "redis")]
+                    let errands = super::cluster::Errands::send(
+                        &plan, &holds, &request, resource, attributes,
+                    );
+                    Box::new(Extras {
+                        quota,
+                        #[cfg(feature = "redis")]
+                        errands,
+                    })
+                });
+                Ok(Entry::new(plan, now, ready_at, cost, holds, extras))
+            }
             Some(refusal) => {
                 Err(Blocked::record(plan, now, refusal.position, refusal.retry, quota))
             }

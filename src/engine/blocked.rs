@@ -49,6 +49,7 @@ impl Blocked {
         plan.recorder.record(Event::Block, now, plan.is_at_home());
         step.station.seat.refused.add(1);
         step.rule.log.refused(&Request::past(now, 0, plan.resource()), false);
+        let quota = quota.filter(|quota| quota.position == position);
         Self { plan, position, at: now, retry, quota }
     }
 

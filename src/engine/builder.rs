@@ -5,6 +5,8 @@ use super::registry::Registry;
 use super::reload::Setup;
 use super::sentinel::Engine;
 use crate::clock::Clock;
+#[cfg(feature = "redis")]
+use crate::cluster::{Link, RedisStore};
 use crate::rule::{RuleError, Rules};
 use crate::sync::Mutex;
 use crate::window::Geometry;
@@ -18,6 +20,8 @@ pub struct SentinelBuilder {
     keys: Vec<String>,
     max_resources: usize,
     short_window: Geometry,
+    #[cfg(feature = "redis")]
+    redis: Option<RedisStore>,
 }
 
 impl SentinelBuilder {
@@ -28,6 +32,8 @@ impl SentinelBuilder {
             keys: Vec::new(),
             max_resources: 10_000,
             short_window: Geometry::default(),
+            #[cfg(feature = "redis")]
+            redis: None,
         }
     }
 
@@ -63,11 +69,19 @@ impl SentinelBuilder {
         self
     }
 
+    /// Sets where [cluster](crate::Limit::cluster) rules keep their quotas. The engine must then
+    /// be built inside a Tokio runtime.
+    #[cfg(feature = "redis")]
+    pub fn redis(mut self, store: RedisStore) -> Self {
+        self.redis = Some(store);
+        self
+    }
+
     /// Makes the engine.
     ///
     /// # Errors
     ///
-    /// If a rule is invalid, or names a key that is not registered.
+    /// If a rule is invalid, or needs a key or a store that was not given.
     pub fn build(self) -> Result<Sentinel, RuleError> {
         let rules = self.rules?;
         let engine = Engine {
@@ -83,6 +97,8 @@ impl SentinelBuilder {
             subscribers: Arc::default(),
             notes: Default::default(),
             reload_failures: 0.into(),
+            #[cfg(feature = "redis")]
+            link: self.redis.map(Link::start).transpose()?.map(Arc::new),
         };
         engine.install(rules)?;
         Ok(Sentinel(Arc::new(engine)))

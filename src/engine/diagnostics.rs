@@ -10,6 +10,9 @@ use super::active::ActiveRule;
 use crate::clock::Nanos;
 use crate::sync::Mutex;
 
+pub(super) const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
+    `enter_async` for resources with a cluster rule.";
+
 /// A likely fault in the rules or the set-up, from [`Sentinel::diagnostics`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -28,6 +31,10 @@ pub struct Diagnostic {
 pub enum DiagnosticKind {
     /// The last reload failed, and the rules from before it are in force.
     ReloadFailed,
+    /// Redis is away, and cluster rules are decided locally.
+    StoreUnreachable,
+    /// A cluster rule has met a call that can't wait for Redis.
+    CannotWait,
     /// A rule needs the client's address, and the server does not provide it.
     NoClientAddress,
     /// Requests say that they were forwarded, but no proxy is trusted.
@@ -107,6 +114,11 @@ impl Sentinel {
             .into_iter()
             .map(|(kind, message)| Diagnostic { kind, rule: None, message })
             .collect();
+        #[cfg(feature = "redis")]
+        if let Some(cause) = self.0.link.as_ref().and_then(|link| link.health.fault()) {
+            let message = format!("Redis is away, so cluster rules are decided locally: {cause}");
+            all.push(Diagnostic { kind: DiagnosticKind::StoreUnreachable, rule: None, message });
+        }
         for rule in &self.0.current().rules {
             rule.diagnose(self.0.clock.now(), |kind, message| {
                 all.push(Diagnostic { kind, rule: Some(rule.name.clone()), message });
@@ -139,6 +151,9 @@ impl ActiveRule {
                 );
                 report(DiagnosticKind::NeverMatched, message);
             }
+        }
+        if self.log.could_not_wait.is_raised() {
+            report(DiagnosticKind::CannotWait, CANNOT_WAIT.into());
         }
         if !self.reads_keys() {
             return;

@@ -38,7 +38,15 @@ pub struct Entry {
     /// `None` stands for a cancelled call.
     outcome: Option<Outcome>,
     holds: Holds,
-    quota: Option<Binding>,
+    extras: Option<Box<Extras>>,
+}
+
+/// What few entries have, kept apart so that the others stay small.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub(super) quota: Option<Binding>,
+    #[cfg(feature = "redis")]
+    pub(super) errands: super::cluster::Errands,
 }
 
 /// A request's wait for its turn. Dropping it withdraws the request.
@@ -52,10 +60,10 @@ impl Entry {
         ready_at: Nanos,
         cost: u32,
         holds: Holds,
-        quota: Option<Binding>,
+        extras: Option<Box<Extras>>,
     ) -> Self {
         let (stage, outcome) = (Stage::Admitted, Some(Outcome::Success));
-        let mut entry = Self { plan, time: ready_at, cost, stage, outcome, holds, quota };
+        let mut entry = Self { plan, time: ready_at, cost, stage, outcome, holds, extras };
         if ready_at == 0 {
             entry.start(now, true);
         }
@@ -70,7 +78,7 @@ impl Entry {
     /// The quota with least left after this call, if [`Call::with_quota`](crate::Call::with_quota)
     /// asked for it and a limit applies.
     pub fn quota(&self) -> Option<Quota> {
-        Some(Quota::new(self.quota?, &self.plan, self.plan.clock.now()))
+        Some(Quota::new(self.extras.as_ref()?.quota?, &self.plan, self.plan.clock.now()))
     }
 
     #[inline]
@@ -80,6 +88,14 @@ impl Entry {
 
     pub(crate) fn wait(mut self) -> Wait {
         Box::pin(async move {
+            #[cfg(feature = "redis")]
+            if let Some(Extras { quota, errands }) = self.extras.as_deref_mut()
+                && let Some(refusal) =
+                    errands.conclude(&self.plan, self.cost, &mut self.holds, quota).await
+            {
+                let (plan, now) = (self.plan.clone(), self.plan.clock.now());
+                return Err(Blocked::record(plan, now, refusal.position, refusal.retry, *quota));
+            }
             self.plan.clock.sleep_until(self.time).await;
             self.start(self.plan.clock.now(), self.plan.is_at_home());
             Ok(self)

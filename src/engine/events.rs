@@ -2,16 +2,17 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use futures_channel::mpsc;
 use futures_core::Stream;
 
-use crate::clock::{Nanos, SECOND};
+use super::active::Flag;
+use crate::clock::Nanos;
 use crate::control::{BreakerState, Observer, Request};
 use crate::rule::Key;
 use crate::sync::Mutex;
+use crate::throttle::Throttle;
 
 /// A change of a breaker's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,26 +60,6 @@ impl Subscribers {
     }
 }
 
-/// Allows a few events in every ten seconds. Once they are used up, asking only reads.
-#[derive(Default)]
-struct Throttle {
-    until: AtomicU64,
-    used: AtomicU32,
-}
-
-impl Throttle {
-    #[inline]
-    fn allows(&self, now: Nanos, events: u32) -> bool {
-        let until = self.until.load(Relaxed);
-        if now >= until
-            && self.until.compare_exchange(until, now + 10 * SECOND, Relaxed, Relaxed).is_ok()
-        {
-            self.used.store(0, Relaxed);
-        }
-        self.used.load(Relaxed) < events && self.used.fetch_add(1, Relaxed) < events
-    }
-}
-
 /// One rule's voice. Names are logged in `Debug` form, which escapes line breaks.
 pub(super) struct RuleLog {
     rule: Arc<str>,
@@ -86,12 +67,13 @@ pub(super) struct RuleLog {
     refusals: Throttle,
     changes: Throttle,
     overflows: Throttle,
+    pub(super) could_not_wait: Flag,
 }
 
 impl RuleLog {
     pub(super) fn new(rule: Arc<str>, subscribers: Arc<Subscribers>) -> Self {
-        let (refusals, changes, overflows) = Default::default();
-        Self { rule, subscribers, refusals, changes, overflows }
+        let (refusals, changes, overflows, could_not_wait) = Default::default();
+        Self { rule, subscribers, refusals, changes, overflows, could_not_wait }
     }
 
     #[cold]
@@ -122,6 +104,13 @@ impl Observer for RuleLog {
             }
         }
         self.subscribers.send(&BreakerEvent { rule, resource, state });
+    }
+
+    #[cfg(feature = "redis")]
+    fn could_not_wait(&self) {
+        if self.could_not_wait.raise() {
+            tracing::warn!(rule = ?self.rule, "{}", super::diagnostics::CANNOT_WAIT);
+        }
     }
 
     fn table_full(&self, now: Nanos) {

@@ -5,6 +5,8 @@ mod admit;
 mod blocked;
 mod builder;
 mod call;
+#[cfg(feature = "redis")]
+mod cluster;
 mod diagnostics;
 mod entry;
 mod events;
@@ -32,4 +34,4 @@ pub(crate) use local::Name;
 pub use quota::Quota;
 pub(crate) use selector::Attributes;
 pub use sentinel::Sentinel;
-pub use status::RuleStatus;
+pub use status::{ClusterStatus, RuleStatus};

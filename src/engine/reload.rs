@@ -38,10 +38,6 @@ impl Setup {
                     return Err(Fault::new(field, problem));
                 }
             }
-            if rule.limit().is_some_and(|limit| limit.cluster) {
-                let problem = "needs a store; turn on the `redis` feature and add `.redis(..)` to the builder";
-                return Err(Fault::new("cluster", problem));
-            }
             let problem = "makes requests wait, which a service wrapped with `for_requests` can't \
                            do; use `for_waiting_requests`";
             rule.waits()
@@ -128,7 +124,7 @@ impl Engine {
         let old = self.current();
         let (count, version) = (rules.rules.len(), old.version + 1);
         let lives = inherit(&old.rules, &rules.rules);
-        let new = Arc::new(RuleSet::new(rules, lives, version, &self.subscribers)?);
+        let new = Arc::new(RuleSet::new(self, rules, lives, version)?);
 
         *self.rules.lock() = new;
         self.version.store(version, Release);

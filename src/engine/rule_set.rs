@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::active::{ActiveRule, Life};
-use super::events::{RuleLog, Subscribers};
 use super::matcher::Matcher;
-use super::selector::Selector;
+use super::sentinel::Engine;
 use crate::rule::{Fault, Methods, Pattern, Rule, RuleError, Rules, Segment, Tail};
 
 /// A request holds a lock, and a stack frame, for each of its rules.
@@ -40,46 +39,34 @@ pub(super) enum Effect {
 impl RuleSet {
     /// `lives` has an entry for each rule: the state that it takes over, if any.
     pub(super) fn new(
+        engine: &Engine,
         Rules { rules, exempt }: Rules,
         lives: Vec<Option<Arc<Life>>>,
         version: u64,
-        subscribers: &Arc<Subscribers>,
     ) -> Result<Self, RuleError> {
         let mut set = Self { version, ..Self::default() };
         let names = names(&rules);
+        let mut active = Vec::with_capacity(rules.len());
         for (index, ((rule, life), name)) in rules.into_iter().zip(lives).zip(names).enumerate() {
-            let life =
-                life.unwrap_or_else(|| Life { rank: (version, index), ..Life::default() }.into());
-            let log = Arc::new(RuleLog::new(name.clone(), subscribers.clone()));
-            let compile = || -> Result<_, Fault> {
-                let gate = life.memory.gate(&rule, version, log.clone())?;
-                Ok((rule.patterns()?, Selector::new(&rule)?, gate))
-            };
-            let (patterns, selector, gate) =
-                compile().map_err(|fault| fault.in_rule(index, &rule))?;
-            for (pattern, effect) in
-                patterns.iter().zip([Effect::Rule(index), Effect::RelatedTo(index)])
-            {
-                set.add(pattern, effect);
-            }
-            set.rules.push(Arc::new(ActiveRule {
-                name,
-                rule,
-                patterns,
-                selector,
-                gate,
-                log,
-                life,
-            }));
+            let new_life = || Arc::new(Life { rank: (version, index), ..Life::default() });
+            let rule =
+                ActiveRule::new(engine, version, index, rule, name, life.unwrap_or_else(new_life))?;
+            let effects = [Effect::Rule(index), Effect::RelatedTo(index)];
+            rule.patterns
+                .iter()
+                .zip(effects)
+                .for_each(|(pattern, effect)| set.add(pattern, effect));
+            active.push(rule);
         }
-        set.check_overlap()?;
+        set.check_overlap(&active)?;
         for text in &exempt {
-            set.add(
-                &Pattern::parse(text).map_err(|why| Fault::new("exempt", why))?,
-                Effect::Exempt,
-            );
+            let pattern = Pattern::parse(text).map_err(|why| Fault::new("exempt", why))?;
+            set.add(&pattern, Effect::Exempt);
         }
-        Ok(Self { exempt, ..set })
+        // Last, because it changes what the rules keep and so nothing may fail after it.
+        #[cfg(feature = "redis")]
+        super::cluster::connect(engine, &mut active);
+        Ok(Self { exempt, rules: active.into_iter().map(Arc::new).collect(), ..set })
     }
 
     fn add(&mut self, pattern: &Pattern, effect: Effect) {
@@ -95,7 +82,7 @@ impl RuleSet {
         });
     }
 
-    fn check_overlap(&self) -> Result<(), RuleError> {
+    fn check_overlap(&self, rules: &[ActiveRule]) -> Result<(), RuleError> {
         let (most, last) = self.matcher.most_matches();
         if most > MAX_RULES_FOR_ONE_REQUEST
             && let Effect::Rule(index) | Effect::RelatedTo(index) =
@@ -107,7 +94,7 @@ impl RuleSet {
                  of clients their own limits",
                 most - 1
             );
-            return Err(Fault::new("resource", problem).in_rule(index, &self.rules[index].rule));
+            return Err(Fault::new("resource", problem).in_rule(index, &rules[index].rule));
         }
         Ok(())
     }

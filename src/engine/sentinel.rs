@@ -55,6 +55,18 @@ pub(super) struct Engine {
     pub(super) subscribers: Arc<Subscribers>,
     pub(super) notes: Notes,
     pub(super) reload_failures: AtomicU64,
+    #[cfg(feature = "redis")]
+    pub(super) link: Option<Arc<crate::cluster::Link>>,
+}
+
+impl Engine {
+    pub(super) fn has_store(&self) -> bool {
+        #[cfg(feature = "redis")]
+        if self.link.is_some() {
+            return true;
+        }
+        false
+    }
 }
 
 impl Sentinel {

@@ -42,6 +42,22 @@ pub struct RuleStatus {
     pub overflowed: u64,
 }
 
+/// A snapshot of the link to Redis, from [`Sentinel::cluster_status`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClusterStatus {
+    /// Whether Redis is answering.
+    pub connected: bool,
+    /// How many replicas were last seen, this one included.
+    pub replicas: u32,
+    /// The calls that were made for rules.
+    pub calls: u64,
+    /// The calls, heartbeats and attempts to connect that failed or were too slow.
+    pub failures: u64,
+    /// How often a cluster rule decided without Redis because of a fault.
+    pub local_decisions: u64,
+}
+
 impl ActiveRule {
     pub(super) fn status(&self, now: Nanos) -> RuleStatus {
         let gate = self.gate.status(self.selector.limit, now);
@@ -72,6 +88,23 @@ impl ActiveRule {
 }
 
 impl Sentinel {
+    /// The state of the link to Redis, if the engine has one.
+    pub fn cluster_status(&self) -> Option<ClusterStatus> {
+        #[cfg(feature = "redis")]
+        if let Some(link) = &self.0.link {
+            use std::sync::atomic::Ordering::Relaxed;
+
+            return Some(ClusterStatus {
+                connected: link.health.is_connected(),
+                replicas: link.health.replicas.load(Relaxed),
+                calls: link.health.calls.load(Relaxed),
+                failures: link.health.failures.load(Relaxed),
+                local_decisions: link.health.local_decisions.load(Relaxed),
+            });
+        }
+        None
+    }
+
     /// The state of every rule, in the order written.
     pub fn rule_status(&self) -> Vec<RuleStatus> {
         self.0.current().rules.iter().map(|rule| rule.status(self.0.clock.now())).collect()

@@ -73,11 +73,17 @@ impl<M: Mode> LayerBuilder<M> {
         Self { engine: self.engine.max_resources(resources), ..self }
     }
 
+    /// See [`SentinelBuilder::redis`].
+    #[cfg(feature = "redis")]
+    pub fn redis(self, store: crate::cluster::RedisStore) -> Self {
+        Self { engine: self.engine.redis(store), ..self }
+    }
+
     /// Makes the layer and its engine.
     ///
     /// # Errors
     ///
-    /// If a rule is invalid, names a key that is not registered, or waits where the service can't.
+    /// If a rule is invalid, needs a key or a store that was not given, or waits where the service can't.
     pub fn build(mut self) -> Result<SentinelLayer<M>, RuleError> {
         let sentinel =
             self.mode.readers().names().fold(self.engine, SentinelBuilder::key).build()?;

@@ -38,7 +38,7 @@ macro_rules! common_settings {
                 self
             }
 
-            /// Counts and reports what the rule would refuse, but refuses and delays nothing.
+            /// Counts and reports what the rule would refuse, but refuses and paces nothing.
             pub fn shadow(mut self) -> Self {
                 self.scope.shadow = true;
                 self

@@ -1,0 +1,293 @@
+//! One key's dealings with Redis.
+//!
+//! While a key has requests waiting or a lease running, one task makes its calls, one at a time.
+//! So concurrent requests share a call, and a request that is cancelled leaves nothing half done.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::future::select;
+use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+
+use super::ledger::{Ledger, Order, Receipt, Stamp, View};
+use crate::clock::Nanos;
+use crate::control::{Retry, Usage};
+use crate::sync::Mutex;
+
+pub(super) struct Account {
+    /// The key's hash in the rule's table. Keys that share an overflow allowance must not share this.
+    pub(super) key: u64,
+    client: u128,
+    pub(super) books: Mutex<Books>,
+    has_work: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Books {
+    lease: Lease,
+    view: View,
+    waiting: VecDeque<Waiter>,
+    to_give_back: Vec<(Stamp, u32)>,
+    /// When Redis was last asked for permits, and how many requests have wanted since.
+    asked_at: Nanos,
+    pub(super) demand: u64,
+    /// The rule, in its latest version, while a task is running.
+    ledger: Option<Arc<Ledger>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Lease {
+    permits: u32,
+    limit: u32,
+    expires: Nanos,
+    counted_at: Stamp,
+}
+
+pub(super) struct Waiter {
+    pub(super) cost: u32,
+    pub(super) limit: u32,
+    pub(super) may_lease: bool,
+    pub(super) reply: oneshot::Sender<Answer>,
+    pub(super) _place: OwnedSemaphorePermit,
+}
+
+pub(crate) enum Answer {
+    Granted(Grant),
+    Refused(Retry),
+}
+
+/// Permits for one request. They go back unless it keeps them.
+pub(crate) struct Grant {
+    account: Arc<Account>,
+    ledger: Arc<Ledger>,
+    counted_at: Stamp,
+    permits: u32,
+}
+
+impl Grant {
+    pub(super) fn keep(mut self) -> Stamp {
+        self.permits = 0;
+        self.counted_at
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        self.account.give_back(&self.ledger, self.counted_at, self.permits);
+    }
+}
+
+impl Books {
+    #[inline]
+    pub(super) fn lease_covers(&self, cost: u32, limit: u32, now: Nanos) -> bool {
+        cost <= self.lease.permits && now < self.lease.expires && limit == self.lease.limit
+    }
+
+    #[inline]
+    pub(super) fn spend_lease(&mut self, cost: u32) -> Stamp {
+        self.lease.permits -= cost;
+        self.lease.counted_at
+    }
+
+    /// What Redis would say, if it is known to be no.
+    pub(super) fn refusal(&self, cost: u32, limit: u32, now: Nanos) -> Option<Retry> {
+        let room_at = self.view.falls_to(limit.saturating_sub(cost));
+        let believed = now < self.view.believed_until && self.lease.permits == 0;
+        (believed && now < room_at).then_some(Retry::At(room_at))
+    }
+
+    pub(super) fn usage(&self, limit: u32, now: Nanos) -> Usage {
+        let counted = self.view.count(now);
+        let frees_at = counted.min(limit).checked_sub(1).map_or(0, |it| self.view.falls_to(it));
+        Usage { limit, used: counted.saturating_sub(self.lease.permits), frees_at }
+    }
+
+    pub(super) fn is_idle(&self, now: Nanos) -> bool {
+        self.ledger.is_none() && self.view.falls_to(0) <= now
+    }
+
+    fn put_back(&mut self, counted_at: Stamp, permits: u32) {
+        if permits == 0 {
+            return;
+        }
+        self.view.believed_until = 0;
+        match self.to_give_back.last_mut() {
+            Some((time, count)) if *time == counted_at => *count = count.saturating_add(permits),
+            _ => self.to_give_back.push((counted_at, permits)),
+        }
+    }
+
+    /// What to ask of Redis now, and for how many of the waiters.
+    fn order(&mut self, ledger: &Ledger, now: Nanos) -> (Order, usize) {
+        let lease = mem::take(&mut self.lease);
+        self.put_back(lease.counted_at, lease.permits);
+        let mut order = Order { given_back: mem::take(&mut self.to_give_back), ..Order::default() };
+        let Some(&Waiter { cost, limit, may_lease, .. }) = self.waiting.front() else {
+            return (order, 0);
+        };
+
+        let alike = self.waiting.iter().take_while(|waiter| waiter.limit == limit);
+        let (waiters, needed) =
+            alike.fold((0, 0), |(n, sum), it| (n + 1, sum + u64::from(it.cost)));
+        (order.limit, order.least, order.needed) = (limit, cost, needed);
+        let (demand, elapsed) = (mem::take(&mut self.demand), now.saturating_sub(self.asked_at));
+        self.asked_at = now;
+        if may_lease {
+            // What the recent pace would use up, with a margin. It starts small, and is a small
+            // part of the limit, so that small limits and quiet keys have no lease at all.
+            let at_this_pace = demand.saturating_mul(ledger.lease_length()) / elapsed.max(1);
+            let wanted = at_this_pace
+                .saturating_add(at_this_pace / 4)
+                .min(4 * demand.saturating_sub(cost.into()));
+            order.wanted = wanted.min(u64::from(limit / 32)) as u32;
+        }
+        (order, waiters)
+    }
+}
+
+enum Next {
+    Call(Order, usize),
+    Linger(Nanos),
+    Stop,
+}
+
+type Replies = Vec<(Waiter, Answer)>;
+
+impl Account {
+    pub(super) fn new(key: u64, client: u128) -> Self {
+        Self { key, client, books: Mutex::default(), has_work: Notify::new() }
+    }
+
+    pub(super) fn ask(self: &Arc<Self>, ledger: &Arc<Ledger>, waiter: Waiter) {
+        self.with_task(ledger, |books| books.waiting.push_back(waiter));
+    }
+
+    pub(super) fn give_back(
+        self: &Arc<Self>,
+        ledger: &Arc<Ledger>,
+        counted_at: Stamp,
+        permits: u32,
+    ) {
+        if permits > 0 {
+            self.with_task(ledger, |books| books.put_back(counted_at, permits));
+        }
+    }
+
+    fn with_task(self: &Arc<Self>, ledger: &Arc<Ledger>, add_work: impl FnOnce(&mut Books)) {
+        let mut books = self.books.lock();
+        add_work(&mut books);
+        let is_running = books.ledger.replace(ledger.clone()).is_some();
+        drop(books);
+        if is_running {
+            self.has_work.notify_one();
+        } else {
+            ledger.link.runtime.spawn(self.clone().run());
+        }
+    }
+
+    async fn run(self: Arc<Self>) {
+        loop {
+            let Some(ledger) = self.books.lock().ledger.clone() else { return };
+            let mut replies = Replies::new();
+            let next = self.plan(&ledger, &mut replies);
+            send(replies);
+            match next {
+                Next::Stop => return,
+                Next::Linger(until) => {
+                    select(pin!(self.has_work.notified()), pin!(ledger.clock.sleep_until(until)))
+                        .await;
+                }
+                Next::Call(order, waiters) => {
+                    let receipt = ledger.spend(self.client, &order).await;
+                    send(self.book(&ledger, &order, waiters, receipt));
+                }
+            }
+        }
+    }
+
+    fn grant(self: &Arc<Self>, ledger: &Arc<Ledger>, counted_at: Stamp, permits: u32) -> Answer {
+        Answer::Granted(Grant {
+            account: self.clone(),
+            ledger: ledger.clone(),
+            counted_at,
+            permits,
+        })
+    }
+
+    /// Answers those that need no call, and says what is left to do.
+    fn plan(self: &Arc<Self>, ledger: &Arc<Ledger>, replies: &mut Replies) -> Next {
+        let mut books = self.books.lock();
+        let now = ledger.clock.now();
+        for waiter in mem::take(&mut books.waiting) {
+            let Waiter { cost, limit, .. } = waiter;
+            if waiter.reply.is_closed() {
+                continue;
+            } else if books.lease_covers(cost, limit, now) {
+                let counted_at = books.spend_lease(cost);
+                replies.push((waiter, self.grant(ledger, counted_at, cost)));
+            } else if let Some(retry) = books.refusal(cost, limit, now) {
+                replies.push((waiter, Answer::Refused(retry)));
+            } else {
+                books.waiting.push_back(waiter);
+            }
+        }
+
+        // What is left of a lease goes back with the next call, if that comes soon.
+        let patience = books.lease.expires + ledger.lease_length() / 2;
+        let has_errands = !books.waiting.is_empty() || !books.to_give_back.is_empty();
+        if has_errands || (books.lease.permits > 0 && now >= patience) {
+            let (order, waiters) = books.order(ledger, now);
+            Next::Call(order, waiters)
+        } else if books.lease.permits > 0 {
+            Next::Linger(patience)
+        } else {
+            books.ledger = None;
+            Next::Stop
+        }
+    }
+
+    /// Shares out what a call brought among the first `waiters`, for whom it was made.
+    fn book(
+        self: &Arc<Self>,
+        ledger: &Arc<Ledger>,
+        order: &Order,
+        waiters: usize,
+        receipt: Option<Receipt>,
+    ) -> Replies {
+        let mut books = self.books.lock();
+        let Some(Receipt { mut granted, counted_at, view }) = receipt else {
+            // With no answer, each request falls back on its own.
+            books.waiting.clear();
+            return Replies::new();
+        };
+        books.view = view;
+        let is_lease = u64::from(granted) > order.needed;
+
+        let mut replies = Replies::new();
+        while replies.len() < waiters
+            && let Some(cost) =
+                books.waiting.front().map(|first| first.cost).filter(|cost| *cost <= granted)
+            && let Some(waiter) = books.waiting.pop_front()
+        {
+            granted -= cost;
+            replies.push((waiter, self.grant(ledger, counted_at, cost)));
+        }
+        if is_lease {
+            // Redis counted it from when it ran the script, which was no earlier than the asking.
+            let expires = books.asked_at + ledger.lease_length();
+            books.lease = Lease { permits: granted, limit: order.limit, expires, counted_at };
+        } else {
+            books.put_back(counted_at, granted);
+        }
+        replies
+    }
+}
+
+/// Outside the lock, which a grant that nobody waits for any more takes to give itself back.
+fn send(replies: Replies) {
+    for (waiter, answer) in replies {
+        drop(waiter.reply.send(answer));
+    }
+}

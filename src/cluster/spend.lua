@@ -1,0 +1,62 @@
+-- Spends from one allowance, by the same algorithm as a local limit, on this server's clock.
+--
+-- The allowance is a string of buckets, oldest first. Each is the time of its last admission in
+-- microseconds (a double) and its count (32 bits), both big-endian.
+--
+-- KEYS: the allowance, then those that held its counts before a reload changed the rule.
+-- ARGV: limit, period, bucket length, lease length, the least that is of use, what is needed now,
+--       what is wanted as a lease on top, and then a time and a count for each thing given back.
+-- Reply: now, what was granted, the time at which it was counted, the buckets.
+local limit, period, bucket, lease = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local least, needed, wanted = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
+local clock = redis.call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+
+local stored, changed = '', false
+for at, key in ipairs(KEYS) do
+  local found = redis.call('GET', key)
+  if found then
+    stored, changed = found, at > 1
+    break
+  end
+end
+
+local lasts, counts, used = {}, {}, 0
+for offset = 1, #stored, 12 do
+  local last, count = struct.unpack('>dI4', stored, offset)
+  for arg = 8, #ARGV, 2 do
+    local time = tonumber(ARGV[arg])
+    if time <= last and last - last % bucket <= time then
+      count, changed = math.max(0, count - tonumber(ARGV[arg + 1])), true
+    end
+  end
+  if count > 0 and last + period > now then
+    lasts[#lasts + 1], counts[#counts + 1], used = last, count, used + count
+  end
+end
+
+local room, granted, counted_at = limit - used, 0, 0
+if least > 0 and room >= least then
+  granted = math.min(needed, room)
+  -- Half of the room stays for other replicas.
+  local leased = math.min(wanted, math.floor((room - granted) / 2))
+  -- A lease may be used until it expires, so that is when it is counted.
+  counted_at = math.max(leased > 0 and now + lease or now, lasts[#lasts] or 0)
+  granted, changed = granted + leased, true
+  if #lasts > 0 and lasts[#lasts] >= counted_at - counted_at % bucket then
+    lasts[#lasts], counts[#counts] = counted_at, counts[#counts] + granted
+  else
+    lasts[#lasts + 1], counts[#counts + 1] = counted_at, granted
+  end
+end
+
+local packed = {}
+for at = 1, #lasts do
+  packed[at] = struct.pack('>dI4', lasts[at], counts[at])
+end
+stored = table.concat(packed)
+if changed then
+  local lifetime = math.ceil(((lasts[#lasts] or now) + period - now) / 1000) + 1
+  redis.call('SET', KEYS[1], stored, 'PX', string.format('%.0f', lifetime))
+end
+return { now, granted, counted_at, stored }
