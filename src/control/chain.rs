@@ -112,21 +112,19 @@ pub(crate) struct Chain<'a> {
 }
 
 impl<'a> Chain<'a> {
-    /// Decides. All threads must give claims in the same order, since that is the order of locks.
+    /// All threads must give claims in the same order, since that is the order of locks.
     #[inline]
-    pub(crate) fn run(
+    pub(crate) fn new(
         request: &'a Request<'a>,
         claims: &'a [Claim<'a>],
         holds: &'a mut Holds,
     ) -> Self {
-        let mut chain =
-            Self { request, rest: claims, refusal: None, ready_at: 0, holds, quota: None };
-        chain.ask_next();
-        chain
+        Self { request, rest: claims, refusal: None, ready_at: 0, holds, quota: None }
     }
 
+    /// Asks the next gate, and through it all the rest.
     #[inline]
-    fn ask_next(&mut self) {
+    pub(crate) fn ask_next(&mut self) {
         if let Some((claim, rest)) = self.rest.split_first() {
             self.rest = rest;
             claim.station.gate.pass(claim, self);
@@ -134,7 +132,7 @@ impl<'a> Chain<'a> {
     }
 
     /// Takes one gate's verdict, asks the gates after it, and says whether this one should spend.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn answer(&mut self, claim: &Claim<'_>, verdict: Verdict) -> bool {
         let station = claim.station;
         let agrees = matches!(verdict, Verdict::Admit) || self.object(station, verdict);

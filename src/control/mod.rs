@@ -17,7 +17,7 @@ mod warm_up;
 use std::sync::Arc;
 
 pub use breaker::BreakerState;
-pub(crate) use chain::{Binding, Chain, Claim, Holds, Request, Role, Station};
+pub(crate) use chain::{Binding, Chain, Claim, Holds, Refusal, Request, Role, Station};
 pub(crate) use gate::{Gate, Observer, Status};
 pub use outcome::Outcome;
 pub(crate) use pool::Seat;
@@ -25,7 +25,7 @@ pub(crate) use setup::{DEFAULT_MAX_KEYS, Memory};
 
 #[cfg(feature = "redis")]
 pub(crate) use {
-    chain::{Hold, Refusal},
+    chain::Hold,
     rate::BUCKETS as RATE_BUCKETS,
     store::{Keeper, Store},
 };

@@ -137,10 +137,13 @@ impl Control for SharedRate {
     fn take(&self, SharedTally { tally, pool }: &mut SharedTally, ask: &Ask<'_>) -> Option<Ticket> {
         pool.take_down();
         let ticket = self.rate.take(tally, ask);
+        if !self.may_skip_lock(ask.request) {
+            return ticket;
+        }
         // The room shrinks by a sixteenth with each batch, so near the limit there are none.
-        let taken = tally.upper_bound() + pool.lent();
+        let taken = tally.count(&self.rate.span, ask.now) + pool.lent();
         let size = (u64::from(ask.limit).saturating_sub(taken) / 16) as u32;
-        if self.may_skip_lock(ask.request) && size / 2 >= ask.request.cost.max(1) {
+        if size / 2 >= ask.request.cost.max(1) {
             let now = tally.latest(ask.now);
             pool.lend(ask.seat, self.version, size, now, self.rate.span.next_edge(now));
         }

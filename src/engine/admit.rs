@@ -1,14 +1,18 @@
 //! The decision on one request.
-
-use std::sync::Arc;
+//!
+//! Copying a value that was just written field by field stalls the processor for longer than the
+//! rest of a decision takes. So the common results are passed in registers, and the entry is made
+//! in the caller's own code, where it is to stay.
 
 use smallvec::SmallVec;
 
 use super::entry::Extras;
 use super::plan::Plan;
 use super::{Attributes, Blocked, Entry, Name, Sentinel};
-use crate::control::{Chain, Claim, Holds, Request, Role};
+use crate::clock::Nanos;
+use crate::control::{Binding, Chain, Claim, Holds, Refusal, Request, Role, Stage};
 use crate::rule::Methods;
+use crate::stats::Event;
 
 /// A request at the door.
 #[derive(Clone, Copy, Debug)]
@@ -22,13 +26,34 @@ pub(crate) struct Arrival<'a> {
 
 impl Sentinel {
     /// If the arrival may wait, the entry may be one that [must](Entry::must_wait).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &self,
-        arrival: Arrival<'_>,
+        arrival: &Arrival<'_>,
         attributes: &impl Attributes,
     ) -> Result<Entry, Blocked> {
-        let plan: Arc<Plan> = self.0.plan(arrival.name);
+        // Read first, so that the processor looks up the plan meanwhile.
+        let now = self.0.clock.now();
+        let plan = self.0.plan(arrival.name);
+        let (mut holds, mut refusal) = (Holds::new(), None);
+        let extras = self.decide(&plan, now, arrival, attributes, &mut holds, &mut refusal);
+        if let Some((refusal, quota)) = refusal {
+            return Err(Blocked::record(plan, now, refusal, quota));
+        }
+        let holds = if holds.is_empty() { Holds::new() } else { holds };
+        Ok(Entry::new(plan, now, arrival.cost, holds, extras))
+    }
+
+    #[inline]
+    fn decide(
+        &self,
+        plan: &Plan,
+        now: Nanos,
+        arrival: &Arrival<'_>,
+        attributes: &impl Attributes,
+        holds: &mut Holds,
+        refused: &mut Option<(Refusal, Option<Binding>)>,
+    ) -> Option<Box<Extras>> {
         let resource = match arrival.name {
             Name::Route(name) | Name::Given(name) => name,
             Name::Path(_) => plan.resource(),
@@ -48,36 +73,35 @@ impl Sentinel {
         }
 
         let request = Request {
-            now: plan.clock.now(),
+            now,
             cost: arrival.cost,
             resource: plan.resource(),
             may_wait: arrival.may_wait,
             revocable: arrival.may_wait && plan.waits.overlaps(arrival.method),
             wants_quota: arrival.wants_quota,
         };
-        let mut holds = Holds::new();
-        let Chain { refusal, ready_at, quota, .. } = Chain::run(&request, &claims, &mut holds);
-        let Request { now, cost, .. } = request;
-        drop(claims);
+        let mut chain = Chain::new(&request, &claims, holds);
+        chain.ask_next();
 
-        match refusal {
-            None => {
-                let extras = (quota.is_some() || ready_at != 0).then(|| {
-                    #[cfg(feature = "redis")]
-                    let errands = super::cluster::Errands::send(
-                        &plan, &holds, &request, resource, attributes,
-                    );
-                    Box::new(Extras {
-                        quota,
-                        #[cfg(feature = "redis")]
-                        errands,
-                    })
-                });
-                Ok(Entry::new(plan, now, ready_at, cost, holds, extras))
+        if let Some(refusal) = chain.refusal {
+            *refused = Some((refusal, chain.quota));
+            return None;
+        }
+        if chain.ready_at == 0 {
+            plan.recorder.record(Event::Pass, now, true);
+            if request.revocable {
+                chain.holds.retain(|hold| hold.due != Stage::Admitted);
             }
-            Some(refusal) => {
-                Err(Blocked::record(plan, now, refusal.position, refusal.retry, quota))
+            if chain.quota.is_none() {
+                return None;
             }
         }
+        let extras = Extras {
+            quota: chain.quota,
+            ready_at: chain.ready_at,
+            #[cfg(feature = "redis")]
+            errands: super::cluster::Errands::send(plan, holds, &request, resource, attributes),
+        };
+        Some(Box::new(extras))
     }
 }

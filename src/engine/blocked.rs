@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Quota;
 use super::plan::Plan;
 use crate::clock::Nanos;
-use crate::control::{Binding, Observer, Request, Retry};
+use crate::control::{Binding, Observer, Refusal, Request, Retry};
 use crate::rule::RuleKind;
 use crate::stats::Event;
 
@@ -41,8 +41,7 @@ impl Blocked {
     pub(super) fn record(
         plan: Arc<Plan>,
         now: Nanos,
-        position: u16,
-        retry: Retry,
+        Refusal { position, retry, .. }: Refusal,
         quota: Option<Binding>,
     ) -> Self {
         let step = &plan.steps[usize::from(position)];

@@ -1,8 +1,6 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use smallvec::SmallVec;
-
 use super::{Arrival, Attributes, Blocked, Entry, Name, Sentinel};
 use crate::rule::{DEFAULT_IPV6_PREFIX, Key, Methods, Value};
 
@@ -26,8 +24,13 @@ pub struct Call<'a> {
     keys: Keys<'a>,
 }
 
+type NamedKey<'a> = (&'a str, &'a [u8]);
+
+#[derive(Default)]
 struct Keys<'a> {
-    named: SmallVec<[(&'a str, &'a [u8]); 4]>,
+    /// Not a `SmallVec`, which would be copied at each step of building the call.
+    first: [Option<NamedKey<'a>>; 3],
+    more: Vec<NamedKey<'a>>,
     client_ip: Option<IpAddr>,
 }
 
@@ -41,7 +44,7 @@ impl<'a> Call<'a> {
             may_wait: false,
             wants_quota: false,
         };
-        Self { sentinel, arrival, keys: Keys { named: SmallVec::new(), client_ip: None } }
+        Self { sentinel, arrival, keys: Keys::default() }
     }
 
     /// Sets how much the call spends of each rate. The default is 1.
@@ -54,7 +57,11 @@ impl<'a> Call<'a> {
     /// Gives the value of a [named key](Key::named), as text or bytes.
     #[inline]
     pub fn key(mut self, name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        self.keys.named.push((name, value.as_ref()));
+        let key = (name, value.as_ref());
+        match &mut self.keys.first {
+            [free @ None, ..] | [_, free @ None, _] | [.., free @ None] => *free = Some(key),
+            _ => self.keys.more = [self.keys.more, vec![key]].concat(),
+        }
         self
     }
 
@@ -76,9 +83,9 @@ impl<'a> Call<'a> {
     /// # Errors
     ///
     /// If a rule refuses the call, or would have it wait.
-    #[inline]
+    #[inline(always)]
     pub fn enter(self) -> Result<Entry, Blocked> {
-        self.sentinel.admit(self.arrival, &self.keys)
+        self.sentinel.admit(&self.arrival, &self.keys)
     }
 
     /// Starts the call, after any wait that a [paced](crate::Limit::pace) rule asks for.
@@ -89,7 +96,7 @@ impl<'a> Call<'a> {
     ///
     /// If a rule refuses the call.
     pub async fn enter_async(self) -> Result<Entry, Blocked> {
-        let entry = self.sentinel.admit(Arrival { may_wait: true, ..self.arrival }, &self.keys)?;
+        let entry = self.sentinel.admit(&Arrival { may_wait: true, ..self.arrival }, &self.keys)?;
         if entry.must_wait() { entry.wait().await } else { Ok(entry) }
     }
 }
@@ -99,7 +106,12 @@ impl Attributes for Keys<'_> {
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         match (key, self.client_ip) {
             (Key::Named(wanted), _) => {
-                let given = self.named.iter().filter(|(name, _)| name == wanted);
+                let given = self
+                    .first
+                    .iter()
+                    .flatten()
+                    .chain(&self.more)
+                    .filter(|(name, _)| name == wanted);
                 given.for_each(|(_, value)| each(Value::Text(value)));
             }
             (Key::ClientIp, Some(address)) => {

@@ -83,7 +83,7 @@ impl Errands {
 
         let past = Request::past(plan.clock.now(), cost, plan.resource());
         let request = Request { revocable: true, wants_quota: quota.is_some(), ..past };
-        let mut chain = Chain::run(&request, &[], holds);
+        let mut chain = Chain::new(&request, &[], holds);
         chain.quota = *quota;
         for (pending, answer) in answers {
             let step = &plan.steps[usize::from(pending.position)];

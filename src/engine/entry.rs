@@ -45,6 +45,7 @@ pub struct Entry {
 #[derive(Default)]
 pub(super) struct Extras {
     pub(super) quota: Option<Binding>,
+    pub(super) ready_at: Nanos,
     #[cfg(feature = "redis")]
     pub(super) errands: super::cluster::Errands,
 }
@@ -53,21 +54,17 @@ pub(super) struct Extras {
 pub(crate) type Wait = Pin<Box<dyn Future<Output = Result<Entry, Blocked>> + Send + Sync>>;
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         plan: Arc<Plan>,
-        now: Nanos,
-        ready_at: Nanos,
+        time: Nanos,
         cost: u32,
         holds: Holds,
         extras: Option<Box<Extras>>,
     ) -> Self {
-        let (stage, outcome) = (Stage::Admitted, Some(Outcome::Success));
-        let mut entry = Self { plan, time: ready_at, cost, stage, outcome, holds, extras };
-        if ready_at == 0 {
-            entry.start(now, true);
-        }
-        entry
+        let waits = extras.as_ref().is_some_and(|extras| extras.ready_at != 0);
+        let stage = if waits { Stage::Admitted } else { Stage::Started };
+        Self { plan, time, cost, stage, outcome: Some(Outcome::Success), holds, extras }
     }
 
     /// Ends the call, and says how it went.
@@ -89,14 +86,14 @@ impl Entry {
     pub(crate) fn wait(mut self) -> Wait {
         Box::pin(async move {
             #[cfg(feature = "redis")]
-            if let Some(Extras { quota, errands }) = self.extras.as_deref_mut()
+            if let Some(Extras { quota, errands, .. }) = self.extras.as_deref_mut()
                 && let Some(refusal) =
                     errands.conclude(&self.plan, self.cost, &mut self.holds, quota).await
             {
                 let (plan, now) = (self.plan.clone(), self.plan.clock.now());
-                return Err(Blocked::record(plan, now, refusal.position, refusal.retry, *quota));
+                return Err(Blocked::record(plan, now, refusal, *quota));
             }
-            self.plan.clock.sleep_until(self.time).await;
+            self.plan.clock.sleep_until(self.extras.as_ref().map_or(0, |it| it.ready_at)).await;
             self.start(self.plan.clock.now(), self.plan.is_at_home());
             Ok(self)
         })

@@ -91,7 +91,7 @@ impl Sentinel {
     /// # Errors
     ///
     /// If a rule refuses the call, or would have it wait.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self, resource: &str) -> Result<Entry, Blocked> {
         self.call(resource).enter()
     }

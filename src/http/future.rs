@@ -7,17 +7,18 @@ use axum_core::BoxError;
 use axum_core::body::Body;
 use axum_core::response::Response;
 use bytes::Bytes;
-use http::request::Parts;
 use http::{Request, StatusCode};
 use http_body::Body as _;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::body::HeldBody;
+use super::head::Head;
+use super::reply::outcome_of;
 use super::{Classifier, Http, QuotaHeaders, Reply, grpc};
 use crate::control::{Outcome, Stage};
 use crate::engine::{Blocked, Entry};
-use crate::service::{Parked, Running, Shared};
+use crate::service::{Parked, Running, Shared, end_call};
 
 pin_project! {
     /// The future of a [`SentinelService`](crate::SentinelService) in the HTTP mode.
@@ -35,7 +36,7 @@ pin_project! {
     enum State<S, B, F> {
         Running { #[pin] call: Running<F>, finish: Finish },
         Refused { response: Option<Response> },
-        Parked { parked: Parked<S, (Parts, B)>, shared: Arc<Shared<Http>> },
+        Parked { parked: Parked<S, Request<B>>, shared: Arc<Shared<Http>> },
     }
 }
 
@@ -47,38 +48,47 @@ struct Finish {
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
-    pub(super) fn parked(parked: Parked<S, (Parts, B)>, shared: Arc<Shared<Http>>) -> Self {
+    pub(super) fn parked(parked: Parked<S, Request<B>>, shared: Arc<Shared<Http>>) -> Self {
         Self { state: State::Parked { parked, shared } }
     }
 
     #[inline]
-    pub(super) fn decided(
-        decision: Result<Entry, Blocked>,
+    pub(super) fn refused(response: Response) -> Self {
+        Self { state: State::Refused { response: Some(response) } }
+    }
+
+    #[inline(always)]
+    pub(super) fn admitted(
+        entry: Entry,
         service: &mut S,
-        mut head: Parts,
-        body: B,
+        mut request: Request<B>,
         mode: &Http,
     ) -> Self {
-        let entry = match decision {
-            Ok(entry) => entry,
-            Err(blocked) => {
-                return Self {
-                    state: State::Refused { response: Some(mode.refusal(blocked, &head)) },
-                };
-            }
-        };
         if mode.expose_quota
             && let Some(quota) = entry.quota()
         {
-            head.extensions.insert(quota);
+            request.extensions_mut().insert(quota);
         }
         let finish = Finish {
             classify: mode.classify.clone(),
             quota_headers: mode.quota_headers,
-            is_grpc: grpc::content_type(&head).is_some(),
+            is_grpc: grpc::content_type(Head::of_request(&request)).is_some(),
         };
-        let call = Running::new(service.call(Request::from_parts(head, body)), entry);
-        Self { state: State::Running { call, finish } }
+        Self { state: State::Running { call: Running::new(service.call(request), entry), finish } }
+    }
+
+    #[inline(never)]
+    fn poll_turn(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if let StateProjection::Parked { parked, shared } = self.as_mut().project().state.project()
+        {
+            let (decision, mut service, mut request) = ready!(parked.poll(cx));
+            let next = match decision {
+                Ok(entry) => Self::admitted(entry, &mut service, request, &shared.mode),
+                Err(blocked) => Self::refused(shared.mode.refusal(blocked, &mut request)),
+            };
+            self.set(next);
+        }
+        Poll::Ready(())
     }
 }
 
@@ -92,36 +102,39 @@ where
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            match self.as_mut().project().state.project() {
-                StateProjection::Running { call, finish } => {
-                    let (result, entry) = ready!(call.poll(cx));
-                    return Poll::Ready(match result {
-                        Ok(response) => Ok(finish.response(response.map(Body::new), entry)),
-                        Err(error) => {
-                            if let Some(entry) = entry.take() {
-                                entry.finish(Reply::Error.classify(finish.classify.as_ref()));
-                            }
-                            Err(error)
-                        }
-                    });
-                }
-                StateProjection::Refused { response } => {
-                    return Poll::Ready(Ok(response.take().expect("polled after completion")));
-                }
-                StateProjection::Parked { parked, shared } => {
-                    let (decision, mut service, (head, body)) = ready!(parked.poll(cx));
-                    let next = Self::decided(decision, &mut service, head, body, &shared.mode);
-                    self.set(next);
-                }
-            }
+        if matches!(self.state, State::Parked { .. }) {
+            ready!(self.as_mut().poll_turn(cx));
         }
+        let (call, finish) = match self.project().state.project() {
+            StateProjection::Running { call, finish } => (call, finish),
+            StateProjection::Refused { response } => {
+                return Poll::Ready(Ok(response.take().expect("polled after completion")));
+            }
+            StateProjection::Parked { .. } => return Poll::Pending,
+        };
+        let (result, entry) = ready!(call.poll(cx));
+        let outcome = match &result {
+            Ok(response) if finish.is_plain(response, entry) => outcome_of(response.status()),
+            Ok(_) => {
+                return Poll::Ready(result.map(|it| finish.response(it.map(Body::new), entry)));
+            }
+            Err(_) => Reply::Error.classify(finish.classify.as_ref()),
+        };
+        end_call(entry, outcome);
+        Poll::Ready(result.map(|response| response.map(Body::new)))
     }
 }
 
 impl Finish {
-    /// Ends the call, or moves its entry into the body if something has to wait for that.
+    /// Whether the status says all there is to know, so that the response need not be taken apart.
     #[inline]
+    fn is_plain<B>(&self, response: &http::Response<B>, entry: &Option<Entry>) -> bool {
+        matches!(self, Self { classify: None, quota_headers: None, is_grpc: false })
+            && !entry.as_ref().is_some_and(Entry::holds_slot)
+            && response.extensions().get::<Blocked>().is_none()
+    }
+
+    /// Ends the call, or moves its entry into the body if something has to wait for that.
     fn response(&mut self, response: Response, slot: &mut Option<Entry>) -> Response {
         let Some(entry) = slot else { return response };
         let (mut head, mut body) = response.into_parts();

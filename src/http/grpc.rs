@@ -3,10 +3,10 @@
 use axum_core::body::Body;
 use axum_core::response::Response;
 use http::header::{CONTENT_TYPE, HeaderName};
-use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use super::head::Head;
 use super::refusal::Reason;
 use crate::engine::Blocked;
 
@@ -16,7 +16,7 @@ static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 
 /// The request's content type, if it is a call of gRPC or gRPC-Web.
 #[inline]
-pub(super) fn content_type(request: &Parts) -> Option<&HeaderValue> {
+pub(super) fn content_type(request: Head<'_>) -> Option<&HeaderValue> {
     if request.method != Method::POST {
         return None;
     }

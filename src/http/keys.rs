@@ -5,11 +5,11 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use http::header::{COOKIE, FORWARDED, HeaderName};
-use http::request::Parts;
 use percent_encoding::percent_decode;
 
+use super::Http;
+use super::head::Head;
 use super::proxies::X_FORWARDED_FOR;
-use super::{Http, router};
 use crate::engine::{Attributes, DiagnosticKind};
 use crate::rule::{Key, Value};
 use crate::service::Shared;
@@ -27,22 +27,22 @@ static PROXY_HEADERS: [HeaderName; 3] =
 
 pub(super) struct RequestKeys<'a> {
     shared: &'a Shared<Http>,
-    request: &'a Parts,
+    request: &'a Head<'a>,
     client: OnceCell<Option<IpAddr>>,
 }
 
 impl<'a> RequestKeys<'a> {
     #[inline]
-    pub(super) fn new(shared: &'a Shared<Http>, request: &'a Parts) -> Self {
+    pub(super) fn new(shared: &'a Shared<Http>, request: &'a Head<'a>) -> Self {
         Self { shared, request, client: OnceCell::new() }
     }
 
     #[inline]
     fn find_client(&self) -> Option<IpAddr> {
-        let (Shared { sentinel, mode }, headers) = (self.shared, &self.request.headers);
-        let peer = match &mode.peer {
-            Some(read) => read(self.request),
-            None => router::peer(self.request),
+        let (Shared { sentinel, mode }, headers) = (self.shared, self.request.headers);
+        let peer = match mode.peer.as_ref().zip(self.request.parts) {
+            Some((read, parts)) => read(parts),
+            None => self.request.peer(),
         };
         let client = match &mode.proxies {
             Some(proxies) => proxies.client(peer, headers),
@@ -111,12 +111,16 @@ impl Attributes for RequestKeys<'_> {
             Key::Header(name) => self.header(name, each),
             Key::Query(name) => self.query(name, each),
             Key::Cookie(name) => self.cookie(name, each),
-            Key::Named(name) => mode.readers.key(self.request, name, each),
+            Key::Named(name) => {
+                if let Some(parts) = self.request.parts {
+                    mode.readers.key(parts, name, each);
+                }
+            }
             Key::Resource | Key::Path(_) | Key::All(_) => {}
         }
     }
 
     fn path(&self) -> Option<&str> {
-        Some(router::whole_path(self.request))
+        Some(self.request.whole_path())
     }
 }

@@ -4,12 +4,12 @@ mod body;
 mod forwarded;
 mod future;
 mod grpc;
+mod head;
 mod keys;
 mod proxies;
 mod quota_headers;
 mod refusal;
 mod reply;
-mod router;
 mod service;
 
 use std::fmt;
@@ -48,6 +48,12 @@ pub struct Http {
 }
 
 impl Http {
+    /// Whether the application has a closure that reads admitted requests.
+    #[inline]
+    fn has_readers(&self) -> bool {
+        self.resource.is_some() || self.peer.is_some() || !self.readers.is_empty()
+    }
+
     pub(crate) fn new() -> Self {
         Self {
             resource: None,

@@ -5,9 +5,9 @@ use std::time::Duration;
 use axum_core::body::Body;
 use axum_core::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::request::Parts;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Request, StatusCode};
 
+use super::head::{Head, with_parts};
 use super::{Http, grpc};
 use crate::engine::Blocked;
 use crate::rule::RuleKind;
@@ -78,10 +78,10 @@ impl IntoResponse for Blocked {
 
 impl Http {
     #[inline(never)]
-    pub(super) fn refusal(&self, blocked: Blocked, request: &Parts) -> Response {
-        let mut response = match (grpc::content_type(request), &self.refuse) {
+    pub(super) fn refusal<B>(&self, blocked: Blocked, request: &mut Request<B>) -> Response {
+        let mut response = match (grpc::content_type(Head::of_request(request)), &self.refuse) {
             (Some(content_type), _) => grpc::refusal(&blocked, content_type),
-            (None, Some(refuse)) => refuse(&blocked, request),
+            (None, Some(refuse)) => with_parts(request, |parts| refuse(&blocked, parts)),
             (None, None) => problem(&blocked),
         };
         if let (Some(style), Some(quota)) = (self.quota_headers, blocked.quota()) {

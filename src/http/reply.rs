@@ -1,3 +1,4 @@
+use http::StatusCode;
 use http::response::Parts;
 
 use super::Classifier;
@@ -26,9 +27,8 @@ impl Reply<'_> {
     #[inline]
     pub fn outcome(self) -> Outcome {
         match self {
-            Self::Response(head) if head.status.is_server_error() => Outcome::Exception,
-            Self::Response(head) if head.status.is_client_error() => Outcome::ClientError,
-            Self::Response(_) | Self::Grpc(0) => Outcome::Success,
+            Self::Response(head) => outcome_of(head.status),
+            Self::Grpc(0) => Outcome::Success,
             Self::Grpc(2 | 4 | 13 | 14 | 15) | Self::Error => Outcome::Exception,
             Self::Grpc(_) => Outcome::ClientError,
         }
@@ -37,5 +37,14 @@ impl Reply<'_> {
     #[inline]
     pub(super) fn classify(self, classifier: Option<&Classifier>) -> Outcome {
         classifier.map_or_else(|| self.outcome(), |classify| classify(self))
+    }
+}
+
+#[inline]
+pub(super) fn outcome_of(status: StatusCode) -> Outcome {
+    match status.as_u16() {
+        500..600 => Outcome::Exception,
+        400..500 => Outcome::ClientError,
+        _ => Outcome::Success,
     }
 }

@@ -5,35 +5,33 @@ use axum_core::BoxError;
 use axum_core::response::Response;
 use bytes::Bytes;
 use http::Request;
-use http::request::Parts;
 use tower_service::Service;
 
+use super::head::{Head, with_parts};
 use super::keys::RequestKeys;
-use super::{Http, ResponseFuture, router};
+use super::{Http, ResponseFuture};
 use crate::engine::{Arrival, Blocked, Entry, Name};
 use crate::rule::Methods;
 use crate::service::{Parked, SentinelService, Shared};
 
 impl Shared<Http> {
-    #[inline]
-    fn admit(&self, request: &Parts) -> Result<Entry, Blocked> {
+    #[inline(always)]
+    fn admit(&self, request: &Head<'_>) -> Result<Entry, Blocked> {
         let mode = &self.mode;
-        let given: Option<Cow<'_, str>> = mode.resource.as_ref().map(|name| name(request));
+        let given: Option<Cow<'_, str>> =
+            request.parts.and_then(|parts| Some(mode.resource.as_ref()?(parts)));
         let name = match &given {
             Some(name) => Name::Given(name),
-            None => match router::route(request) {
-                Some(route) => Name::Route(route),
-                None => Name::Path(router::whole_path(request)),
-            },
+            None => request.route().map_or_else(|| Name::Path(request.whole_path()), Name::Route),
         };
         let arrival = Arrival {
             name,
             method: Methods::of(request.method.as_str()),
-            cost: mode.readers.cost(request),
+            cost: request.parts.map_or(1, |parts| mode.readers.cost(parts)),
             may_wait: true,
             wants_quota: mode.expose_quota || mode.quota_headers.is_some(),
         };
-        self.sentinel.admit(arrival, &RequestKeys::new(self, request))
+        self.sentinel.admit(&arrival, &RequestKeys::new(self, request))
     }
 }
 
@@ -53,16 +51,20 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
-        let (head, body) = request.into_parts();
-        match self.shared.admit(&head) {
-            Ok(entry) if entry.must_wait() => {
-                let parked = Parked::new(entry, &mut self.inner, (head, body));
-                ResponseFuture::parked(parked, self.shared.clone())
-            }
-            decision => {
-                ResponseFuture::decided(decision, &mut self.inner, head, body, &self.shared.mode)
-            }
+    fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
+        let shared = &*self.shared;
+        let decision = if shared.mode.has_readers() {
+            with_parts(&mut request, |parts| shared.admit(&Head::of_parts(parts)))
+        } else {
+            shared.admit(&Head::of_request(&request))
+        };
+        match decision {
+            Ok(entry) if entry.must_wait() => ResponseFuture::parked(
+                Parked::new(entry, &mut self.inner, request),
+                self.shared.clone(),
+            ),
+            Ok(entry) => ResponseFuture::admitted(entry, &mut self.inner, request, &shared.mode),
+            Err(blocked) => ResponseFuture::refused(shared.mode.refusal(blocked, &mut request)),
         }
     }
 }

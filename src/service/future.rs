@@ -6,7 +6,7 @@ use axum_core::BoxError;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{Classify, Parked, Running};
+use super::{Classify, Parked, Running, end_call};
 use crate::control::Outcome;
 use crate::engine::{Blocked, Entry};
 
@@ -62,10 +62,7 @@ where
         let outcome = this.classify.classify(&result);
         let result: Self::Output = result.map_err(Into::into);
         let refused_inside = result.as_ref().is_err_and(|error| error.is::<Blocked>());
-        if let Some(entry) = entry {
-            entry.expect(Some(if refused_inside { Outcome::Ignored } else { outcome }));
-        }
-        *entry = None;
+        end_call(entry, if refused_inside { Outcome::Ignored } else { outcome });
         Poll::Ready(result)
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use future::{CallFuture, WaitingFuture};
 pub(crate) use readers::{ReadName, Readers};
 pub use requests::{Classify, ErrIsException, Requests};
-pub(crate) use running::{Parked, Running};
+pub(crate) use running::{Parked, Running, end_call};
 
 use crate::engine::Sentinel;
 

@@ -20,6 +20,11 @@ impl<R> Readers<R> {
         self.keys.push((name, read));
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.cost.is_none() && self.keys.is_empty()
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.keys.iter().map(|(name, _)| name.as_str())
     }

@@ -58,7 +58,7 @@ impl<R, C, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
             may_wait: WAITS,
             wants_quota: false,
         };
-        self.sentinel.admit(arrival, &(readers, request))
+        self.sentinel.admit(&arrival, &(readers, request))
     }
 }
 

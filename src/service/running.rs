@@ -45,6 +45,15 @@ impl<F: Future> Running<F> {
     }
 }
 
+/// Ends a call without moving its entry.
+#[inline]
+pub(crate) fn end_call(entry: &mut Option<Entry>, outcome: Outcome) {
+    if let Some(entry) = entry {
+        entry.expect(Some(outcome));
+    }
+    *entry = None;
+}
+
 /// A request that waits for its turn, with the service that is ready for it.
 pub(crate) struct Parked<S, R> {
     wait: Wait,

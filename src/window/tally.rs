@@ -3,7 +3,7 @@
 //! A million keys can't each have a whole ring, and a bucket that keeps its own time survives a
 //! change of period.
 
-use std::slice;
+use std::mem;
 
 use smallvec::SmallVec;
 
@@ -53,141 +53,165 @@ impl Span {
 }
 
 /// Packed, so that a whole [`Tally`] is two words.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C, packed(4))]
 pub(crate) struct Bucket {
     last: Nanos,
     count: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) enum Tally {
-    #[default]
-    Empty,
     One(Bucket),
     Many(Box<Buckets>),
 }
 
-#[derive(Debug)]
+/// Most events touch only the first two fields, and so only one cache line.
+#[derive(Debug, Default)]
+#[repr(C)]
 pub(crate) struct Buckets {
-    total: u64,
+    newest: Bucket,
+    older_count: u64,
     /// Oldest first.
-    list: SmallVec<[Bucket; 8]>,
+    older: SmallVec<[Bucket; 6]>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self::One(Bucket::default())
+    }
 }
 
 impl Tally {
     /// A tally that will not allocate while it has up to `buckets` buckets.
     pub(crate) fn with_capacity(buckets: usize) -> Self {
-        Self::Many(Box::new(Buckets { total: 0, list: SmallVec::with_capacity(buckets) }))
+        Self::Many(Box::new(Buckets {
+            older: SmallVec::with_capacity(buckets),
+            ..Buckets::default()
+        }))
     }
 
     #[inline]
-    fn buckets(&self) -> &[Bucket] {
+    fn newest(&self) -> Bucket {
         match self {
-            Self::Empty => &[],
-            Self::One(bucket) => slice::from_ref(bucket),
-            Self::Many(many) => &many.list,
+            Self::One(only) => *only,
+            Self::Many(many) => many.newest,
         }
+    }
+
+    #[inline]
+    fn newest_mut(&mut self) -> &mut Bucket {
+        match self {
+            Self::One(only) => only,
+            Self::Many(many) => &mut many.newest,
+        }
+    }
+
+    /// Oldest first.
+    fn buckets(&self) -> impl Iterator<Item = Bucket> {
+        let older = if let Self::Many(many) = self { &many.older[..] } else { &[] };
+        older.iter().copied().chain([self.newest()])
     }
 
     /// `now`, or the time of the last event if `now` is stale.
     #[inline]
     pub(crate) fn latest(&self, now: Nanos) -> Nanos {
-        self.buckets().last().map_or(now, |newest| now.max(newest.last))
+        now.max(self.newest().last)
     }
 
     /// No less than the count, and known without a look at any time.
     #[inline]
     pub(crate) fn upper_bound(&self) -> u64 {
         match self {
-            Self::Empty => 0,
-            Self::One(bucket) => bucket.count.into(),
-            Self::Many(many) => many.total,
+            Self::One(only) => only.count.into(),
+            Self::Many(many) => many.older_count + u64::from(many.newest.count),
         }
     }
 
     pub(crate) fn count(&self, span: &Span, now: Nanos) -> u64 {
         let now = self.latest(now);
-        let expired = self.buckets().iter().take_while(|bucket| span.end_of(**bucket) <= now);
+        let expired = self.buckets().take_while(|bucket| span.end_of(*bucket) <= now);
         self.upper_bound() - expired.map(|bucket| u64::from(bucket.count)).sum::<u64>()
     }
 
     #[inline]
     pub(crate) fn is_empty(&self, span: &Span, now: Nanos) -> bool {
-        self.buckets().last().is_none_or(|newest| span.end_of(*newest) <= now)
+        self.upper_bound() == 0 || span.end_of(self.newest()) <= now
     }
 
     /// When the count falls to `target` or less, if nothing is added.
     pub(crate) fn falls_to(&self, span: &Span, target: u64) -> Nanos {
-        let mut count = self.upper_bound();
-        let mut time = 0;
+        let (mut count, mut time) = (self.upper_bound(), 0);
         for bucket in self.buckets() {
             if count <= target {
                 break;
             }
             count -= u64::from(bucket.count);
-            time = span.end_of(*bucket);
+            time = span.end_of(bucket);
         }
         time
     }
 
     /// Counts `count` events now, and returns the time at which they were counted.
-    ///
-    /// Only this forgets buckets. So nothing is forgotten that is live at the time of the last
-    /// event, which is what a stale `now` is taken for.
     #[inline]
     pub(crate) fn add(&mut self, span: &Span, now: Nanos, count: u32) -> Nanos {
-        let now = self.latest(now);
-        match self {
-            Self::One(only) if span.end_of(*only) <= now => *self = Self::Empty,
-            Self::Many(many) if many.list.first().is_some_and(|old| span.end_of(*old) <= now) => {
-                many.forget_expired(span, now);
-            }
-            _ => {}
+        let added = Bucket { last: self.latest(now), count };
+        if count > 0 && !self.newest_mut().absorb(span, added) {
+            self.open_bucket(span, added);
         }
-        self.add_at(span, now, count);
-        now
+        added.last
     }
 
     /// Counts events that happened at `time`, which may be before the last event.
-    #[inline]
     pub(crate) fn add_at(&mut self, span: &Span, time: Nanos, count: u32) {
-        let added = Bucket { last: time, count };
-        match self {
-            _ if count == 0 => {}
-            Self::Empty => *self = Self::One(added),
-            Self::Many(many) => many.insert(span, added),
-            Self::One(only) => {
-                if !only.absorb(span, added) {
-                    let list = SmallVec::from_slice(&[*only]);
-                    let mut many = Box::new(Buckets { total: only.count.into(), list });
-                    many.insert(span, added);
-                    *self = Self::Many(many);
-                }
-            }
+        let mut added = Bucket { last: time, count };
+        let newest = self.newest_mut();
+        if count == 0 || newest.absorb(span, added) {
+            return;
         }
+        if added.last > newest.last {
+            mem::swap(newest, &mut added);
+        }
+        self.with_list(|many| many.insert_older(span, added));
     }
 
     /// Takes back `count` events that were counted at `time`, unless they are forgotten already.
     pub(crate) fn remove(&mut self, span: &Span, time: Nanos, count: u32) {
         // A later bucket must not pay for one that is gone.
-        let holds_them = |bucket: &Bucket| (time..span.next_edge(time)).contains(&{ bucket.last });
+        let times = time..span.next_edge(time);
+        let take_from = |bucket: &mut Bucket| {
+            let taken = times.contains(&{ bucket.last }).then_some(count.min(bucket.count))?;
+            bucket.count -= taken;
+            Some(u64::from(taken))
+        };
+        if take_from(self.newest_mut()).is_none()
+            && let Self::Many(many) = self
+        {
+            many.older_count -= many.older.iter_mut().find_map(take_from).unwrap_or(0);
+        }
+    }
+
+    fn open_bucket(&mut self, span: &Span, added: Bucket) {
+        let closed = mem::replace(self.newest_mut(), added);
+        if closed.count == 0 || span.end_of(closed) <= added.last {
+            // So a client that seldom comes needs no list.
+            return;
+        }
+        self.with_list(|many| {
+            many.make_room(span);
+            many.older_count += u64::from(closed.count);
+            many.older.push(closed);
+        });
+    }
+
+    fn with_list(&mut self, change: impl FnOnce(&mut Buckets)) {
         match self {
-            Self::One(only) if holds_them(only) => {
-                only.count = only.count.saturating_sub(count);
-                if only.count == 0 {
-                    *self = Self::Empty;
-                }
+            Self::Many(many) => change(many),
+            Self::One(newest) => {
+                let mut many = Box::new(Buckets { newest: *newest, ..Buckets::default() });
+                change(&mut many);
+                *self = Self::Many(many);
             }
-            Self::Many(many) => {
-                if let Some(bucket) = many.list.iter_mut().find(|bucket| holds_them(bucket)) {
-                    let count = count.min(bucket.count);
-                    bucket.count -= count;
-                    many.total -= u64::from(count);
-                    many.list.retain(|bucket| bucket.count > 0);
-                }
-            }
-            _ => {}
         }
     }
 }
@@ -206,23 +230,32 @@ impl Bucket {
 }
 
 impl Buckets {
+    /// Expired buckets do no harm and looking for them would miss the cache, so they stay until
+    /// the list is full. Nothing is forgotten that is live at the time of the last event, which is
+    /// what a stale time is taken for.
     #[inline]
-    fn insert(&mut self, span: &Span, added: Bucket) {
-        let list = &mut self.list;
-        let at = list.iter().rposition(|old| old.last <= added.last).map_or(0, |at| at + 1);
-        for neighbour in list.iter_mut().skip(at.saturating_sub(1)).take(2) {
-            let before = neighbour.count;
-            if neighbour.absorb(span, added) {
-                self.total += u64::from(neighbour.count - before);
+    fn make_room(&mut self, span: &Span) {
+        if self.older.len() < self.older.capacity() {
+            return;
+        }
+        let now = self.newest.last;
+        let expired = self.older.iter().take_while(|old| span.end_of(**old) <= now).count();
+        self.older_count -=
+            self.older.drain(..expired).map(|old| u64::from(old.count)).sum::<u64>();
+    }
+
+    fn insert_older(&mut self, span: &Span, added: Bucket) {
+        self.make_room(span);
+        let start = span.start(added.last);
+        let at = self.older.iter().rposition(|old| old.last < start).map_or(0, |at| at + 1);
+        if let Some(same) = self.older.get_mut(at) {
+            let before = same.count;
+            if same.absorb(span, added) {
+                self.older_count += u64::from(same.count - before);
                 return;
             }
         }
-        self.total += u64::from(added.count);
-        list.insert(at, added);
-    }
-
-    fn forget_expired(&mut self, span: &Span, now: Nanos) {
-        let expired = self.list.iter().take_while(|old| span.end_of(**old) <= now).count();
-        self.total -= self.list.drain(..expired).map(|old| u64::from(old.count)).sum::<u64>();
+        self.older_count += u64::from(added.count);
+        self.older.insert(at, added);
     }
 }
