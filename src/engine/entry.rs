@@ -74,6 +74,7 @@ impl Entry {
 
     /// The quota with least left after this call, if [`Call::with_quota`](crate::Call::with_quota)
     /// asked for it and a limit applies.
+    #[inline]
     pub fn quota(&self) -> Option<Quota> {
         Some(Quota::new(self.extras.as_ref()?.quota?, &self.plan, self.plan.clock.now()))
     }

@@ -7,17 +7,14 @@ use axum_core::BoxError;
 use axum_core::body::Body;
 use axum_core::response::Response;
 use bytes::Bytes;
-use http::{Request, StatusCode};
-use http_body::Body as _;
+use http::Request;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::body::HeldBody;
-use super::head::Head;
+use super::finish::Finish;
 use super::reply::outcome_of;
-use super::{Classifier, Http, QuotaHeaders, Reply, grpc};
-use crate::control::{Outcome, Stage};
-use crate::engine::{Blocked, Entry};
+use super::{Http, Reply};
+use crate::engine::Entry;
 use crate::service::{Parked, Running, Shared, end_call};
 
 pin_project! {
@@ -40,13 +37,6 @@ pin_project! {
     }
 }
 
-/// The settings that apply to the response. With the defaults, copying them writes nothing shared.
-struct Finish {
-    classify: Option<Classifier>,
-    quota_headers: Option<QuotaHeaders>,
-    is_grpc: bool,
-}
-
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
     pub(super) fn parked(parked: Parked<S, Request<B>>, shared: Arc<Shared<Http>>) -> Self {
         Self { state: State::Parked { parked, shared } }
@@ -57,24 +47,9 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         Self { state: State::Refused { response: Some(response) } }
     }
 
-    #[inline(always)]
-    pub(super) fn admitted(
-        entry: Entry,
-        service: &mut S,
-        mut request: Request<B>,
-        mode: &Http,
-    ) -> Self {
-        if mode.expose_quota
-            && let Some(quota) = entry.quota()
-        {
-            request.extensions_mut().insert(quota);
-        }
-        let finish = Finish {
-            classify: mode.classify.clone(),
-            quota_headers: mode.quota_headers,
-            is_grpc: grpc::content_type(Head::of_request(&request)).is_some(),
-        };
-        Self { state: State::Running { call: Running::new(service.call(request), entry), finish } }
+    #[inline]
+    pub(super) fn running(future: S::Future, entry: Entry, finish: Finish) -> Self {
+        Self { state: State::Running { call: Running::new(future, entry), finish } }
     }
 
     #[inline(never)]
@@ -83,7 +58,10 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         {
             let (decision, mut service, mut request) = ready!(parked.poll(cx));
             let next = match decision {
-                Ok(entry) => Self::admitted(entry, &mut service, request, &shared.mode),
+                Ok(entry) => {
+                    let finish = Finish::prepare(&shared.mode, &entry, &mut request);
+                    Self::running(service.call(request), entry, finish)
+                }
                 Err(blocked) => Self::refused(shared.mode.refusal(blocked, &mut request)),
             };
             self.set(next);
@@ -122,47 +100,6 @@ where
         };
         end_call(entry, outcome);
         Poll::Ready(result.map(|response| response.map(Body::new)))
-    }
-}
-
-impl Finish {
-    /// Whether the status says all there is to know, so that the response need not be taken apart.
-    #[inline]
-    fn is_plain<B>(&self, response: &http::Response<B>, entry: &Option<Entry>) -> bool {
-        matches!(self, Self { classify: None, quota_headers: None, is_grpc: false })
-            && !entry.as_ref().is_some_and(Entry::holds_slot)
-            && response.extensions().get::<Blocked>().is_none()
-    }
-
-    /// Ends the call, or moves its entry into the body if something has to wait for that.
-    fn response(&mut self, response: Response, slot: &mut Option<Entry>) -> Response {
-        let Some(entry) = slot else { return response };
-        let (mut head, mut body) = response.into_parts();
-
-        let is_grpc = self.is_grpc && head.status == StatusCode::OK;
-        let code = if is_grpc { grpc::status(&head.headers) } else { None };
-        let refused_inside = head.extensions.get::<Blocked>().is_some();
-        let outcome = if refused_inside {
-            Outcome::Ignored
-        } else {
-            if let Some(style) = self.quota_headers
-                && let Some(quota) = entry.quota()
-            {
-                style.write(&quota, &mut head.headers);
-            }
-            code.map_or(Reply::Response(&head), Reply::Grpc).classify(self.classify.as_ref())
-        };
-        entry.expect(Some(outcome));
-
-        let awaits_trailers = is_grpc && code.is_none();
-        if (awaits_trailers || entry.holds_slot()) && !body.is_end_stream() {
-            entry.advance(if awaits_trailers { Stage::Responded } else { Stage::Concluded });
-            let pending = awaits_trailers.then(|| (outcome, self.classify.take()));
-            body = Body::new(HeldBody::new(body, slot.take(), pending));
-        } else {
-            *slot = None;
-        }
-        Response::from_parts(head, body)
     }
 }
 

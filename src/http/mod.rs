@@ -1,6 +1,7 @@
 //! The mode for HTTP servers.
 
 mod body;
+mod finish;
 mod forwarded;
 mod future;
 mod grpc;

@@ -7,7 +7,7 @@ use axum_core::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request, StatusCode};
 
-use super::head::{Head, with_parts};
+use super::head::{Head, take_parts};
 use super::{Http, grpc};
 use crate::engine::Blocked;
 use crate::rule::RuleKind;
@@ -81,7 +81,7 @@ impl Http {
     pub(super) fn refusal<B>(&self, blocked: Blocked, request: &mut Request<B>) -> Response {
         let mut response = match (grpc::content_type(Head::of_request(request)), &self.refuse) {
             (Some(content_type), _) => grpc::refusal(&blocked, content_type),
-            (None, Some(refuse)) => with_parts(request, |parts| refuse(&blocked, parts)),
+            (None, Some(refuse)) => refuse(&blocked, &take_parts(request)),
             (None, None) => problem(&blocked),
         };
         if let (Some(style), Some(quota)) = (self.quota_headers, blocked.quota()) {

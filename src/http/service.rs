@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::Request;
 use tower_service::Service;
 
-use super::head::{Head, with_parts};
+use super::finish::Finish;
+use super::head::{Head, exchange_parts, take_parts};
 use super::keys::RequestKeys;
 use super::{Http, ResponseFuture};
 use crate::engine::{Arrival, Blocked, Entry, Name};
@@ -53,17 +54,25 @@ where
     #[inline]
     fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
         let shared = &*self.shared;
-        let decision = if shared.mode.has_readers() {
-            with_parts(&mut request, |parts| shared.admit(&Head::of_parts(parts)))
-        } else {
-            shared.admit(&Head::of_request(&request))
-        };
+        let mut parts = None;
+        if shared.mode.has_readers() {
+            parts = Some(take_parts(&mut request));
+        }
+        let decision = shared
+            .admit(&parts.as_ref().map_or_else(|| Head::of_request(&request), Head::of_parts));
+        if let Some(parts) = &mut parts {
+            exchange_parts(&mut request, parts);
+        }
+
         match decision {
             Ok(entry) if entry.must_wait() => ResponseFuture::parked(
                 Parked::new(entry, &mut self.inner, request),
                 self.shared.clone(),
             ),
-            Ok(entry) => ResponseFuture::admitted(entry, &mut self.inner, request, &shared.mode),
+            Ok(entry) => {
+                let finish = Finish::prepare(&shared.mode, &entry, &mut request);
+                ResponseFuture::running(self.inner.call(request), entry, finish)
+            }
             Err(blocked) => ResponseFuture::refused(shared.mode.refusal(blocked, &mut request)),
         }
     }

@@ -1,0 +1,75 @@
+//! What becomes of an admitted request's response.
+
+use axum_core::body::Body;
+use axum_core::response::Response;
+use http::{Request, StatusCode};
+use http_body::Body as _;
+
+use super::body::HeldBody;
+use super::head::Head;
+use super::{Classifier, Http, QuotaHeaders, Reply, grpc};
+use crate::control::{Outcome, Stage};
+use crate::engine::{Blocked, Entry};
+
+/// The settings that apply to the response. With the defaults, copying them writes nothing shared.
+pub(super) struct Finish {
+    pub(super) classify: Option<Classifier>,
+    quota_headers: Option<QuotaHeaders>,
+    is_grpc: bool,
+}
+
+impl Finish {
+    /// Readies the request for the inner service, and notes what its response will need.
+    #[inline(always)]
+    pub(super) fn prepare<B>(mode: &Http, entry: &Entry, request: &mut Request<B>) -> Self {
+        if mode.expose_quota
+            && let Some(quota) = entry.quota()
+        {
+            request.extensions_mut().insert(quota);
+        }
+        Self {
+            classify: mode.classify.clone(),
+            quota_headers: mode.quota_headers,
+            is_grpc: grpc::content_type(Head::of_request(request)).is_some(),
+        }
+    }
+
+    /// Whether the status says all there is to know, so that the response need not be taken apart.
+    #[inline]
+    pub(super) fn is_plain<B>(&self, response: &http::Response<B>, entry: &Option<Entry>) -> bool {
+        matches!(self, Self { classify: None, quota_headers: None, is_grpc: false })
+            && !entry.as_ref().is_some_and(Entry::holds_slot)
+            && response.extensions().get::<Blocked>().is_none()
+    }
+
+    /// Ends the call, or moves its entry into the body if something has to wait for that.
+    pub(super) fn response(&mut self, response: Response, slot: &mut Option<Entry>) -> Response {
+        let Some(entry) = slot else { return response };
+        let (mut head, mut body) = response.into_parts();
+
+        let is_grpc = self.is_grpc && head.status == StatusCode::OK;
+        let code = if is_grpc { grpc::status(&head.headers) } else { None };
+        let refused_inside = head.extensions.get::<Blocked>().is_some();
+        let outcome = if refused_inside {
+            Outcome::Ignored
+        } else {
+            if let Some(style) = self.quota_headers
+                && let Some(quota) = entry.quota()
+            {
+                style.write(&quota, &mut head.headers);
+            }
+            code.map_or(Reply::Response(&head), Reply::Grpc).classify(self.classify.as_ref())
+        };
+        entry.expect(Some(outcome));
+
+        let awaits_trailers = is_grpc && code.is_none();
+        if (awaits_trailers || entry.holds_slot()) && !body.is_end_stream() {
+            entry.advance(if awaits_trailers { Stage::Responded } else { Stage::Concluded });
+            let pending = awaits_trailers.then(|| (outcome, self.classify.take()));
+            body = Body::new(HeldBody::new(body, slot.take(), pending));
+        } else {
+            *slot = None;
+        }
+        Response::from_parts(head, body)
+    }
+}
