@@ -21,10 +21,7 @@ use tower_governor::key_extractor::{GlobalKeyExtractor, KeyExtractor, PeerIpKeyE
 use tower_governor::{GovernorError, GovernorLayer};
 use tower_sentinel::{Key, Limit, Rules, Sentinel, SentinelLayer};
 use tower_sentinel_benches::http::{self, Handler, ROUTE};
-use tower_sentinel_benches::{Arguments, Contender, added_ns, contender, picker};
-
-/// A rate that no case reaches: one request in each nanosecond.
-const PLENTY: u32 = 1_000_000_000;
+use tower_sentinel_benches::{Arguments, Contender, PLENTY, added_ns, contender, picker};
 
 struct Case {
     baseline: Contender,
@@ -53,8 +50,12 @@ fn main() {
     {
         let case = set_up();
         for threads in arguments.threads.map_or(vec![1, 2], |threads| vec![threads]) {
-            let added =
-                added_ns(&case.baseline, &[&case.ours, &case.peer], threads, arguments.rounds);
+            let added = added_ns(
+                &case.baseline,
+                &[&case.ours, &case.peer],
+                threads,
+                arguments.rounds.unwrap_or(41),
+            );
             let (ours, peer) = (added[0], added[1]);
             if arguments.json {
                 println!(

@@ -18,8 +18,8 @@ pub struct Arguments {
     #[arg(long)]
     pub json: bool,
     /// How many times each contender is timed.
-    #[arg(long, default_value_t = 41)]
-    pub rounds: usize,
+    #[arg(long)]
+    pub rounds: Option<usize>,
     /// Runs only with this many threads.
     #[arg(long)]
     pub threads: Option<usize>,
@@ -90,6 +90,9 @@ pub fn added_ns(
     let added = |own: &Vec<f64>| median(own.iter().zip(&times[0]).map(|(a, b)| a - b).collect());
     times[1..].iter().map(added).collect()
 }
+
+/// A rate that no case reaches: one request in each nanosecond.
+pub const PLENTY: u32 = 1_000_000_000;
 
 /// Picks numbers below a bound, differently each time that it is made.
 pub fn picker(bound: u32) -> impl FnMut() -> u32 {

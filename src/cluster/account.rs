@@ -140,7 +140,7 @@ impl Books {
             let at_this_pace = demand.saturating_mul(ledger.lease_length()) / elapsed.max(1);
             let wanted = at_this_pace
                 .saturating_add(at_this_pace / 4)
-                .min(4 * demand.saturating_sub(cost.into()));
+                .min(demand.saturating_mul(2));
             order.wanted = wanted.min(u64::from(limit / 32)) as u32;
         }
         (order, waiters)

@@ -55,8 +55,10 @@ for at = 1, #lasts do
   packed[at] = struct.pack('>dI4', lasts[at], counts[at])
 end
 stored = table.concat(packed)
-if changed then
-  local lifetime = math.ceil(((lasts[#lasts] or now) + period - now) / 1000) + 1
+if changed and #lasts == 0 then
+  redis.call('DEL', KEYS[1])
+elseif changed then
+  local lifetime = math.ceil((lasts[#lasts] + period - now) / 1000) + 1
   redis.call('SET', KEYS[1], stored, 'PX', string.format('%.0f', lifetime))
 end
 return { now, granted, counted_at, stored }

@@ -1,3 +1,4 @@
+/// The order is part of the names of keys in Redis, so additions go at the end.
 const NAMES: [&str; 19] = [
     "GET",
     "HEAD",

@@ -110,6 +110,7 @@ impl Pattern {
     }
 
     /// Text that is equal for patterns that differ only in spelling, such as a parameter's name.
+    /// It is part of the names of keys in Redis, and so must not change.
     pub(crate) fn canonical(&self) -> String {
         let mut text = self.methods.0.to_string();
         for segment in &self.segments {

@@ -1,0 +1,164 @@
+//! The four ways in which users call the engine, each with and without it.
+
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::future::ready;
+use std::hint::black_box;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::Request;
+use axum::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use axum::http::{Method, Response, Uri};
+use axum::routing::get;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use tower::layer::util::Identity;
+use tower::{Layer, Service, ServiceExt, service_fn};
+use tower_sentinel::{Key, QuotaHeaders, Sentinel, SentinelLayer};
+use tower_sentinel_benches::{Contender, contender, http, picker};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Interface {
+    Guard,
+    Tower,
+    Axum,
+    Tonic,
+}
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub resources: u32,
+    pub key_length: usize,
+    pub quota: bool,
+    pub refused: bool,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self { resources: 1, key_length: 16, quota: false, refused: false }
+    }
+}
+
+pub fn resource(number: u32) -> String {
+    format!("/shop.Service{number}/Get")
+}
+
+/// Calls random resources. `set_up` makes each thread's own caller, which says if it was admitted.
+fn calls<Call: FnMut(&'static str, &'static str) -> bool>(
+    load: Load,
+    is_guarded: bool,
+    set_up: impl Fn() -> Call + Sync + 'static,
+) -> Contender {
+    let names: Vec<&str> = (0..load.resources).map(|number| &*resource(number).leak()).collect();
+    let (names, key) = (&*names.leak(), &*"k".repeat(load.key_length).leak());
+    set_up()(names[0], key);
+    contender(move |_| {
+        let (mut call, mut pick) = (set_up(), picker(load.resources));
+        move || assert_eq!(call(names[pick() as usize], key), !(is_guarded && load.refused))
+    })
+}
+
+fn request(path: &'static str, key: &'static str) -> Request {
+    let mut request = http::request(0);
+    *request.uri_mut() = Uri::from_static(path);
+    let name = const { HeaderName::from_static("x-api-key") };
+    request.headers_mut().insert(name, HeaderValue::from_static(key));
+    request
+}
+
+fn job_calls<S>(load: Load, is_guarded: bool, service: S) -> Contender
+where
+    S: Service<(&'static str, &'static str), Error: Debug> + Clone + Sync + 'static,
+{
+    calls(load, is_guarded, move || {
+        let mut service = service.clone();
+        move |name, key| black_box(http::call(&mut service, (name, key))).is_ok()
+    })
+}
+
+fn grpc_calls<S, B>(load: Load, is_guarded: bool, service: S) -> Contender
+where
+    S: Service<Request, Response = Response<B>, Error: Debug> + Clone + Sync + 'static,
+    B: http_body::Body,
+{
+    calls(load, is_guarded, move || {
+        let service = service.clone();
+        move |name, key| {
+            let mut call = request(name, key);
+            *call.method_mut() = Method::POST;
+            *call.body_mut() = Body::from(Bytes::from_static(&[0; 5]));
+            call.headers_mut()
+                .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
+            // tonic clones its service for each request.
+            let (head, body) = http::call(&mut service.clone(), call).unwrap().into_parts();
+            let (mut body, mut cx) = (pin!(body), Context::from_waker(Waker::noop()));
+            while let Poll::Ready(Some(Ok(_))) = body.as_mut().poll_frame(&mut cx) {}
+            !head.headers.contains_key("grpc-status")
+        }
+    })
+}
+
+impl Interface {
+    pub fn key(self) -> Key {
+        match self {
+            Self::Guard | Self::Tower => Key::named("user"),
+            Self::Axum | Self::Tonic => Key::header("x-api-key"),
+        }
+    }
+
+    pub fn contender(self, sentinel: Option<Sentinel>, load: Load) -> Contender {
+        let layer = sentinel.clone().map(SentinelLayer::with_sentinel);
+        let http_layer = layer
+            .clone()
+            .map(|it| if load.quota { it.quota_headers(QuotaHeaders::Both) } else { it });
+        match (self, sentinel) {
+            (Self::Guard, None) => {
+                calls(load, false, || |name, key| !black_box((name, key)).0.is_empty())
+            }
+            (Self::Guard, Some(sentinel)) => calls(load, true, move || {
+                let sentinel = sentinel.clone();
+                move |name, key| {
+                    let call = sentinel.call(name).key("user", key);
+                    if load.quota { call.with_quota() } else { call }.enter().is_ok()
+                }
+            }),
+            (Self::Tower, _) => {
+                let worker = service_fn(|job| ready(Ok::<_, Infallible>(black_box(job))));
+                let Some(layer) = layer else { return job_calls(load, false, worker) };
+                let layer = layer.for_waiting_requests(|job: &(&str, &str)| job.0.into());
+                job_calls(load, true, layer.key("user", |job| Some(job.1.into())).layer(worker))
+            }
+            (Self::Axum, sentinel) => {
+                let add_route =
+                    |app: Router, number| app.route(&resource(number), get(|| async {}));
+                let app = (0..load.resources).fold(Router::new(), add_route);
+                let app: Router = match http_layer {
+                    Some(layer) => app.layer(layer).with_state(()),
+                    None => app.layer(Identity::new()).with_state(()),
+                };
+                calls(load, sentinel.is_some(), move || {
+                    let mut app = app.clone();
+                    move |name, key| {
+                        http::call(&mut app, request(name, key)).unwrap().status() == 200
+                    }
+                })
+            }
+            (Self::Tonic, _) => {
+                // One method stands behind all the paths.
+                let server =
+                    HealthServer::new(HealthService::from_health_reporter(HealthReporter::new()));
+                let server = server.map_request(|mut call: Request| {
+                    *call.uri_mut() = Uri::from_static("/grpc.health.v1.Health/Check");
+                    call
+                });
+                match http_layer {
+                    Some(layer) => grpc_calls(load, true, layer.layer(server)),
+                    None => grpc_calls(load, false, server),
+                }
+            }
+        }
+    }
+}

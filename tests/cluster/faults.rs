@@ -1,0 +1,127 @@
+//! While Redis is away, and when it comes back.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tower_sentinel::{DiagnosticKind, Fallback, Limit, RedisStore, Sentinel};
+
+use crate::server::Server;
+use crate::{admitted, connected, engine, eventually, store};
+
+/// How many of `calls` are admitted, none of which may wait.
+fn admitted_at_once(sentinel: &Sentinel, calls: usize) -> usize {
+    let decide = |_| sentinel.call("api").enter_async().now_or_never().expect("it waited");
+    (0..calls).map(decide).flatten().count()
+}
+
+fn is_reported(sentinel: &Sentinel) -> bool {
+    sentinel.diagnostics().iter().any(|it| it.kind == DiagnosticKind::StoreUnreachable)
+}
+
+async fn three_replicas(store: &RedisStore) -> [Sentinel; 3] {
+    let replicas = [(); 3].map(|()| engine(Limit::per_hour(30).cluster(), store.clone()));
+    eventually("they saw each other", || {
+        replicas
+            .iter()
+            .flat_map(Sentinel::cluster_status)
+            .all(|it| it.connected && it.replicas == 3)
+    })
+    .await;
+    replicas
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn when_redis_stops_a_replica_enforces_what_is_left_of_its_share_and_then_goes_back() {
+    let mut server = Server::new();
+    let [a, b, _c] = three_replicas(&store(&server.url())).await;
+    assert_eq!(admitted(&a, "", 4).await, 4);
+
+    server.stop();
+    assert_eq!(admitted(&a, "", 1).await, 1);
+    assert_eq!(admitted_at_once(&a, 20), 5);
+    let status = a.cluster_status().unwrap();
+    assert!(!status.connected && status.failures > 0 && is_reported(&a));
+    assert_eq!(status.local_decisions, 21);
+
+    eventually("the heartbeat noticed", || is_reported(&b)).await;
+    server.start();
+    connected(&a).await;
+    connected(&b).await;
+    assert!(!is_reported(&a));
+    // The server kept nothing, so the replicas share a whole quota again.
+    assert_eq!(admitted(&b, "", 25).await, 25);
+    assert_eq!(admitted(&a, "", 25).await, 5);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn when_redis_freezes_only_the_first_requests_wait() {
+    let server = Server::new();
+    let [a, _b, _c] = three_replicas(&store(&server.url()).deadline(Duration::from_secs(1))).await;
+
+    server.signal("-STOP");
+    let first = join_all((0..25).map(|_| a.call("api").enter_async())).await;
+    assert_eq!(first.iter().flatten().count(), 10);
+    eventually("the call failed", || is_reported(&a)).await;
+    assert_eq!(admitted_at_once(&a, 20), 0);
+
+    server.signal("-CONT");
+    connected(&a).await;
+    assert_eq!(admitted(&a, "", 1).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_engine_that_starts_without_redis_uses_the_configured_count_and_joins_later() {
+    let mut server = Server::stopped(&[]);
+    let sentinel = engine(Limit::per_hour(20).cluster(), store(&server.url()).replicas(4));
+    assert_eq!(admitted(&sentinel, "", 1).await, 1);
+    assert_eq!(admitted_at_once(&sentinel, 20), 4);
+
+    server.start();
+    connected(&sentinel).await;
+    assert_eq!(sentinel.cluster_status().unwrap().replicas, 1);
+    assert_eq!(admitted(&sentinel, "", 30).await, 15);
+}
+
+#[tokio::test]
+async fn the_fallback_can_allow_or_refuse_everything() {
+    let server = Server::stopped(&[]);
+    for (fallback, expected) in
+        [(Fallback::AllowAll, 9), (Fallback::RefuseAll, 0), (Fallback::Share, 1)]
+    {
+        let store = store(&server.url()).fallback(fallback).replicas(10);
+        assert_eq!(admitted(&engine(Limit::per_hour(3).cluster(), store), "", 9).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn requests_beyond_the_queue_are_refused_without_waiting() {
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("redis://{}", silent.local_addr().unwrap());
+    let sentinel = engine(Limit::per_hour(1_000_000).cluster(), store(&url));
+
+    // Nothing else runs on this runtime meanwhile, so the queue only grows.
+    let mut calls: Vec<_> = (0..66_000)
+        .map(|_| Box::pin(tokio::task::unconstrained(sentinel.call("api").enter_async())))
+        .collect();
+    let decided: Vec<_> = calls.iter_mut().filter_map(|call| call.now_or_never()).collect();
+    assert_eq!(decided.len(), 66_000 - 65_536);
+    assert!(decided.iter().all(Result::is_err));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn after_a_script_flush_the_next_request_is_counted_once() {
+    let server = Server::new();
+    let sentinel = engine(Limit::per_hour(5).cluster(), store(&server.url()));
+    assert_eq!(admitted(&sentinel, "", 2).await, 2);
+
+    server.run::<()>("SCRIPT FLUSH");
+    assert_eq!(admitted(&sentinel, "", 1).await, 1);
+    let other = engine(Limit::per_hour(5).cluster(), store(&server.url()));
+    assert_eq!(admitted(&other, "", 9).await, 2);
+    assert_eq!(sentinel.cluster_status().unwrap().failures, 0);
+}

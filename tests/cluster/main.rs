@@ -1,0 +1,50 @@
+//! Cluster rules, against real servers. `REDIS_SERVER` names another program, such as Valkey's.
+
+#![cfg(feature = "redis")]
+
+mod faults;
+mod quota;
+mod replica;
+mod script;
+mod server;
+mod setup;
+mod topology;
+
+use std::time::Duration;
+
+use tower_sentinel::{IntoRules, RedisStore, Sentinel};
+
+/// Long enough that a busy test machine is never taken for a fault.
+const PATIENT: Duration = Duration::from_secs(10);
+
+fn store(url: &str) -> RedisStore {
+    RedisStore::new(url, "test").unwrap().deadline(PATIENT)
+}
+
+fn engine(rules: impl IntoRules, store: RedisStore) -> Sentinel {
+    Sentinel::builder(rules).key("user").redis(store).build().unwrap()
+}
+
+/// How many of `calls` calls by `user`, one after another, are admitted.
+async fn admitted(sentinel: &Sentinel, user: &str, calls: usize) -> usize {
+    let mut admitted = 0;
+    for _ in 0..calls {
+        let entry = sentinel.call("api").key("user", user).enter_async().await;
+        admitted += usize::from(entry.is_ok());
+    }
+    admitted
+}
+
+async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    for _ in 0..3_000 {
+        if holds() {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("it never happened that {what}");
+}
+
+async fn connected(sentinel: &Sentinel) {
+    eventually("the engine connected", || sentinel.cluster_status().unwrap().connected).await;
+}

@@ -1,0 +1,114 @@
+//! Redis Cluster, and a change of primary.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use tokio::net::{TcpListener, TcpStream};
+use tower_sentinel::{Key, Limit, RedisStore, Sentinel};
+
+use crate::server::{Server, free_port};
+use crate::{PATIENT, admitted, connected, engine, eventually, store};
+
+async fn join(nodes: &[(Server, u16)]) {
+    let (first, bus) = &nodes[0];
+    for (node, _) in &nodes[1..] {
+        node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", first.port));
+    }
+    let expected = ["cluster_state:ok".into(), format!("cluster_known_nodes:{}", nodes.len())];
+    eventually("the cluster formed", || {
+        let reports = nodes.iter().map(|(node, _)| node.run::<String>("CLUSTER INFO"));
+        reports.into_iter().all(|report| expected.iter().all(|line| report.contains(line)))
+    })
+    .await;
+}
+
+fn node() -> (Server, u16) {
+    let bus = free_port();
+    let cluster = ["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()];
+    (Server::with(&[&cluster[..], &["--repl-diskless-sync-delay", "0"]].concat()), bus)
+}
+
+async fn in_step(replica: &Server, primary: &Server) {
+    eventually("the replica caught up", || {
+        replica.run::<String>("INFO replication").contains("master_link_status:up")
+            && replica.allowances().len() == primary.allowances().len()
+    })
+    .await;
+}
+
+async fn admitted_for_each(sentinel: &Sentinel, calls: usize) -> Vec<usize> {
+    let mut counts = Vec::new();
+    for user in 0..30 {
+        counts.push(admitted(sentinel, &user.to_string(), calls).await);
+    }
+    counts
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn keys_spread_over_a_three_node_cluster_and_survive_a_failover() {
+    let mut nodes = vec![node(), node(), node()];
+    for ((node, _), slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
+        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+    }
+    join(&nodes).await;
+    let store = RedisStore::cluster([nodes[0].0.url()], "test").unwrap().deadline(PATIENT);
+    let limit = |limit: Limit| limit.by(Key::named("user")).cluster();
+    let [a, b] = [(); 2].map(|()| engine(limit(Limit::per_hour(5)), store.clone()));
+
+    assert_eq!(admitted_for_each(&a, 2).await, [2; 30]);
+    assert!(nodes.iter().all(|(node, _)| !node.allowances().is_empty()));
+
+    nodes.push(node());
+    join(&nodes).await;
+    let (primary, successor) = (&nodes[1].0, &nodes[3].0);
+    let id: String = primary.run("CLUSTER MYID");
+    eventually("it was known", || successor.run::<String>("CLUSTER NODES").contains(&id)).await;
+    successor.run::<()>(&format!("CLUSTER REPLICATE {id}"));
+    in_step(successor, primary).await;
+    successor.run::<()>("CLUSTER FAILOVER TAKEOVER");
+    eventually("it took over", || primary.run::<String>("INFO replication").contains("role:slave"))
+        .await;
+
+    assert_eq!(admitted_for_each(&a, 1).await, [1; 30]);
+    // A changed period reads two keys in one script, which must be in one slot.
+    b.reload(limit(Limit::per_day(5))).unwrap();
+    assert_eq!(admitted_for_each(&b, 9).await, [2; 30]);
+    assert_eq!([a, b].map(|it| it.cluster_status().unwrap().local_decisions), [0, 0]);
+}
+
+/// One address that leads to whichever server is the primary, as hosted services provide.
+async fn endpoint(primary: Arc<AtomicU16>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut server =
+                TcpStream::connect(("127.0.0.1", primary.load(Ordering::SeqCst))).await.unwrap();
+            tokio::spawn(
+                async move { tokio::io::copy_bidirectional(&mut client, &mut server).await },
+            );
+        }
+    });
+    url
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_connection_to_a_demoted_primary_is_replaced() {
+    let old = Server::with(&["--repl-diskless-sync-delay", "0"]);
+    let new = Server::with(&["--replicaof", "127.0.0.1", &old.port.to_string()]);
+    let primary = Arc::new(AtomicU16::new(old.port));
+    let sentinel = engine(Limit::per_hour(5).cluster(), store(&endpoint(primary.clone()).await));
+    assert_eq!(admitted(&sentinel, "", 2).await, 2);
+
+    in_step(&new, &old).await;
+    new.run::<()>("REPLICAOF NO ONE");
+    old.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", new.port));
+    primary.store(new.port, Ordering::SeqCst);
+    eventually("the heartbeat failed", || sentinel.cluster_status().unwrap().failures > 0).await;
+    connected(&sentinel).await;
+
+    assert_eq!(admitted(&sentinel, "", 1).await, 1);
+    assert_eq!(admitted(&engine(Limit::per_hour(5).cluster(), store(&new.url())), "", 9).await, 2);
+}
