@@ -138,9 +138,8 @@ impl Books {
             // What the recent pace would use up, with a margin. It starts small, and is a small
             // part of the limit, so that small limits and quiet keys have no lease at all.
             let at_this_pace = demand.saturating_mul(ledger.lease_length()) / elapsed.max(1);
-            let wanted = at_this_pace
-                .saturating_add(at_this_pace / 4)
-                .min(demand.saturating_mul(2));
+            let wanted =
+                at_this_pace.saturating_add(at_this_pace / 4).min(demand.saturating_mul(2));
             order.wanted = wanted.min(u64::from(limit / 32)) as u32;
         }
         (order, waiters)

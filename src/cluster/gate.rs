@@ -180,6 +180,7 @@ impl Gate for ClusterGate {
                 }
                 books => books.as_ref().and_then(|books| books.refusal(cost, claim.limit, now)),
             };
+            chain.waits_later |= !is_leased;
             let spent = match refusal {
                 Some(retry) => chain.answer(claim, Verdict::Refuse(retry)),
                 None => self.local.pass(claim, chain),

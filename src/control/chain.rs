@@ -107,6 +107,8 @@ pub(crate) struct Chain<'a> {
     pub(crate) refusal: Option<Refusal>,
     /// When the request may start, or zero if it need not wait.
     pub(crate) ready_at: Nanos,
+    /// Whether a gate will make the request wait once the others have spent.
+    pub(crate) waits_later: bool,
     pub(crate) holds: &'a mut Holds,
     pub(crate) quota: Option<Binding>,
 }
@@ -119,7 +121,15 @@ impl<'a> Chain<'a> {
         claims: &'a [Claim<'a>],
         holds: &'a mut Holds,
     ) -> Self {
-        Self { request, rest: claims, refusal: None, ready_at: 0, holds, quota: None }
+        Self {
+            request,
+            rest: claims,
+            refusal: None,
+            ready_at: 0,
+            waits_later: false,
+            holds,
+            quota: None,
+        }
     }
 
     /// Asks the next gate, and through it all the rest.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::store::{Keeper, Store};
-use super::{BreakerState, Chain, Claim, Control, End, Request, Usage};
+use super::{BreakerState, Chain, Claim, Control, End, Request, Stage, Usage};
 use crate::clock::Nanos;
 
 pub(crate) trait Gate: Send + Sync {
@@ -55,7 +55,11 @@ impl<C: Control> Guarded<C> {
         self.store.with(claim.key, request.now, self, |state, now| {
             let ask = claim.ask(request, now);
             let spends = chain.answer(claim, self.control.check(state, &ask));
-            if spends && let Some(ticket) = self.control.take(state, &ask) {
+            // A request that starts at once can't be withdrawn, and more holds would allocate.
+            if spends
+                && let Some(ticket) = self.control.take(state, &ask)
+                && (ticket.due != Stage::Admitted || chain.ready_at != 0 || chain.waits_later)
+            {
                 chain.hold(claim, ticket);
             }
             if chain.wants_quota(claim)

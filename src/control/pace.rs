@@ -60,7 +60,8 @@ impl Pace {
     /// The time that a bucket of `size` takes to fill, with room for each permit's rounding.
     #[inline]
     fn depth(&self, size: u32, limit: u32) -> Time {
-        self.refill_time(size, limit) + Time::from(size - 1).min(self.refill_time(1, limit) / 2)
+        let one = self.refill_time(1, limit);
+        one.saturating_mul(size.into()).min(self.refill_time(size, limit) + one / 2)
     }
 
     /// When the request may start.

@@ -34,7 +34,7 @@ impl Sentinel {
     ) -> Result<Entry, Blocked> {
         // Read first, so that the processor looks up the plan meanwhile.
         let now = self.0.clock.now();
-        let plan = self.0.plan(arrival.name);
+        let plan = self.0.plan(arrival.name, attributes);
         let (mut holds, mut refusal) = (Holds::new(), None);
         let extras = self.decide(&plan, now, arrival, attributes, &mut holds, &mut refusal);
         if let Some((refusal, quota)) = refusal {
@@ -92,9 +92,9 @@ impl Sentinel {
             if request.revocable {
                 chain.holds.retain(|hold| hold.due != Stage::Admitted);
             }
-            if chain.quota.is_none() {
-                return None;
-            }
+        }
+        if chain.ready_at == 0 && chain.quota.is_none() {
+            return None;
         }
         let extras = Extras {
             quota: chain.quota,

@@ -84,7 +84,8 @@ impl Errands {
         let past = Request::past(plan.clock.now(), cost, plan.resource());
         let request = Request { revocable: true, wants_quota: quota.is_some(), ..past };
         let mut chain = Chain::new(&request, &[], holds);
-        chain.quota = *quota;
+        // A later answer may still refuse, so what is taken here must be held.
+        (chain.quota, chain.waits_later) = (*quota, true);
         for (pending, answer) in answers {
             let step = &plan.steps[usize::from(pending.position)];
             if !matches!(answer, Some(Answer::Granted(_))) {

@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use foldhash::HashMap;
 
-use super::DiagnosticKind;
+use super::matcher::Ids;
 use super::plan::{Matches, Plan};
 use super::rule_set::{Effect, RuleSet};
 use super::sentinel::Engine;
+use super::{Attributes, DiagnosticKind};
 use crate::rule::{Methods, Pattern, Reading};
 
 /// The resource of whatever has no name of its own and matches no pattern but `*`.
@@ -29,18 +30,22 @@ pub(crate) enum Name<'a> {
     Path(&'a str),
 }
 
+type Plans = HashMap<Matches, Arc<Plan>>;
+
 pub(super) struct Local {
     thread: usize,
     version: u64,
     set: Arc<RuleSet>,
     routes: HashMap<Box<str>, Arc<Plan>>,
     names: HashMap<Box<str>, Arc<Plan>>,
-    nameless: HashMap<Matches, Arc<Plan>>,
+    nameless: Plans,
+    /// For each route that ends in `{*rest}`: what the route itself matches, and its plans.
+    catch_alls: HashMap<Box<str>, (Ids, Plans)>,
 }
 
 impl Engine {
     #[inline]
-    pub(super) fn plan(&self, name: Name<'_>) -> Arc<Plan> {
+    pub(super) fn plan(&self, name: Name<'_>, request: &impl Attributes) -> Arc<Plan> {
         if let Some(local) = self.locals.get() {
             let local = local.borrow();
             let cached = match name {
@@ -54,11 +59,11 @@ impl Engine {
                 return plan.clone();
             }
         }
-        self.find_plan(name)
+        self.find_plan(name, request)
     }
 
     #[inline(never)]
-    fn find_plan(&self, name: Name<'_>) -> Arc<Plan> {
+    fn find_plan(&self, name: Name<'_>, request: &impl Attributes) -> Arc<Plan> {
         let local = self.locals.get_or(|| {
             let thread = *self.thread_numbers.get_or(|| self.threads_seen.fetch_add(1, Relaxed));
             RefCell::new(Local::new(thread, self.current()))
@@ -69,6 +74,9 @@ impl Engine {
         }
 
         match name {
+            Name::Route(route) if route.contains("{*") => {
+                local.below(self, route, request.path().unwrap_or(route))
+            }
             Name::Route(route) => {
                 let matches =
                     Matches { targets: local.set.matcher.find_route(route), method: None };
@@ -116,8 +124,8 @@ impl Engine {
 
 impl Local {
     fn new(thread: usize, set: Arc<RuleSet>) -> Self {
-        let (routes, names, nameless) = Default::default();
-        Self { thread, version: set.version, set, routes, names, nameless }
+        let (routes, names, nameless, catch_alls) = Default::default();
+        Self { thread, version: set.version, set, routes, names, nameless, catch_alls }
     }
 
     fn matches(&self, name: &str, method: Option<Methods>) -> Matches {
@@ -128,6 +136,29 @@ impl Local {
             targets.retain(|id| self.set.targets[*id as usize].effect != Effect::Exempt);
         }
         Matches { targets, method }
+    }
+
+    /// The plan for a path below a catch-all route. Rules on the path apply too, because such a
+    /// route hides others, such as the methods of a gRPC service.
+    fn below(&mut self, engine: &Engine, route: &str, path: &str) -> Arc<Plan> {
+        let mut matches = self.matches(path, None);
+        let (of_route, plans) = match self.catch_alls.get_mut(route) {
+            Some(known) => known,
+            None => (self.catch_alls.entry(route.into()))
+                .or_insert((self.set.matcher.find_route(route), Plans::default())),
+        };
+        if let Some(plan) = plans.get(&matches) {
+            return plan.clone();
+        }
+        if plans.len() >= MAX_CACHED_MATCHES {
+            plans.clear();
+        }
+        let cached = plans.entry(matches.clone());
+        matches.targets.extend_from_slice(of_route);
+        let resource = engine.resources.fixed(route);
+        cached
+            .or_insert(Plan::new(engine, &self.set, self.thread, resource, &matches).into())
+            .clone()
     }
 
     /// The plan for a request that is counted under the closest pattern that it matches.

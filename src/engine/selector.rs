@@ -29,7 +29,7 @@ impl<A: Attributes> Subject<'_, A> {
             Key::Resource => each(Value::Text(self.resource.as_bytes())),
             Key::Path(name) => {
                 let path = self.attributes.path().unwrap_or(self.resource);
-                if let Some(value) = self.pattern.capture(path, name) {
+                for value in self.pattern.capture(path, name).iter().flatten() {
                     each(Value::Text(value.as_bytes()));
                 }
             }

@@ -51,7 +51,7 @@ pub struct Http {
 impl Http {
     /// Whether the application has a closure that reads admitted requests.
     #[inline]
-    fn has_readers(&self) -> bool {
+    pub(crate) fn has_readers(&self) -> bool {
         self.resource.is_some() || self.peer.is_some() || !self.readers.is_empty()
     }
 

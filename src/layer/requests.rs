@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::SentinelLayer;
+use super::{Mode, SentinelLayer};
 use crate::control::Outcome;
 use crate::service::{ErrIsException, Requests};
 
@@ -37,6 +37,7 @@ impl SentinelLayer {
     ///
     /// If a rule makes requests wait, which takes
     /// [`for_waiting_requests`](Self::for_waiting_requests). A later reload to such a rule fails.
+    /// Also if the layer has been given a closure that reads HTTP requests.
     #[track_caller]
     pub fn for_requests<R>(
         self,
@@ -45,16 +46,28 @@ impl SentinelLayer {
         if let Err(error) = self.sentinel().forbid_waiting() {
             panic!("{error}");
         }
-        SentinelLayer::with_mode(self.sentinel().clone(), Requests::new(Arc::new(name)))
+        self.into_mode(Requests::new(Arc::new(name)))
     }
 
     /// Like [`for_requests`](Self::for_requests), for a service that is `Clone`, so that requests
     /// can wait for their turn.
+    ///
+    /// # Panics
+    ///
+    /// If the layer has been given a closure that reads HTTP requests.
+    #[track_caller]
     pub fn for_waiting_requests<R>(
         self,
         name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
     ) -> SentinelLayer<Requests<R, ErrIsException, true>> {
-        SentinelLayer::with_mode(self.sentinel().clone(), Requests::new(Arc::new(name)))
+        self.into_mode(Requests::new(Arc::new(name)))
+    }
+
+    #[track_caller]
+    fn into_mode<M: Mode>(self, mode: M) -> SentinelLayer<M> {
+        let problem = "choose the type of request first, and then set `cost` and `key` for it";
+        assert!(!self.shared.mode.has_readers(), "{problem}");
+        SentinelLayer::with_mode(self.sentinel().clone(), mode)
     }
 }
 

@@ -130,7 +130,7 @@ impl Limit {
     ///
     /// Every request takes its permit on arrival, so parallel guesses gain nothing, and gets it
     /// back if its [`Outcome`](crate::Outcome) is `Success` or `Ignored`. The limit then bounds
-    /// the failed, cancelled and unfinished requests.
+    /// the failed, cancelled and unfinished requests, and so also how many good ones run at once.
     pub fn only_failures(mut self) -> Self {
         self.spec.only_failures = true;
         self

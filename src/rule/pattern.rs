@@ -92,7 +92,10 @@ impl Pattern {
                     self.tail = Tail::Rest(name[1..].into());
                 }
                 _ if segment.starts_with(':') => {
-                    let right = self.text.replace(segment, &format!("{{{}}}", &segment[1..]));
+                    let braced = |it: &str| {
+                        it.strip_prefix(':').map_or(it.to_owned(), |name| format!("{{{name}}}"))
+                    };
+                    let right = self.text.split('/').map(braced).collect::<Vec<_>>().join("/");
                     return Err(format!("must have its parameters in braces, as in {right:?}"));
                 }
                 _ if segment.contains('*') => {
@@ -135,9 +138,9 @@ impl Pattern {
         self.segments.iter().any(named) || matches!(&self.tail, Tail::Rest(name) if name == wanted)
     }
 
-    /// The value that `path` gives to the parameter `wanted`.
-    pub(crate) fn capture<'a>(&self, path: &'a str, wanted: &str) -> Option<Cow<'a, str>> {
-        [Reading::Literal, Reading::Resolved].into_iter().find_map(|reading| {
+    /// The values that `path` gives to the parameter `wanted`. With dot segments it can give two.
+    pub(crate) fn capture<'a>(&self, path: &'a str, wanted: &str) -> [Option<Cow<'a, str>>; 2] {
+        let read = |reading: Reading| {
             let mut given = reading.segments(path).into_iter();
             let mut found = None;
             for segment in &self.segments {
@@ -153,7 +156,13 @@ impl Pattern {
                 }
                 _ => found,
             }
-        })
+        };
+        let literal = read(Reading::Literal);
+        let is_plain = literal.is_some()
+            && !decode(path).split(['/', '\\']).any(|segment| matches!(segment, "." | ".."));
+        let resolved = if is_plain { None } else { read(Reading::Resolved) };
+        let resolved = resolved.filter(|value| Some(value) != literal.as_ref());
+        [literal, resolved]
     }
 }
 
