@@ -1,0 +1,31 @@
+//! The crate's behaviour through its public API, with a module for each topic.
+
+#![cfg(feature = "axum")]
+
+mod support;
+
+mod breaker_model;
+mod breakers;
+mod client_address;
+mod counting;
+mod diagnostics;
+mod forwarded;
+mod grpc;
+mod key_table;
+mod keys;
+mod leap_array;
+mod lifecycle;
+mod lists;
+mod mounting;
+mod naming;
+mod pacing;
+mod patterns;
+mod promises;
+mod refunds;
+mod responses;
+mod services;
+mod shaping;
+mod statistics;
+mod streams;
+mod threads;
+mod validation;

@@ -1,0 +1,154 @@
+//! Which requests a rule applies to.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use tower_sentinel::{Deny, Limit};
+
+use crate::support::*;
+
+#[track_caller]
+fn assert_covers(site: &Site, covered: &[&str], spared: &[&str]) {
+    let is_denied = |line: &&&str| site.status(request(line)) == 403;
+    let denied: Vec<_> = covered.iter().chain(spared).filter(is_denied).copied().collect();
+    assert_eq!(denied, covered);
+}
+
+#[test]
+fn patterns_match_alike_with_and_without_a_router() {
+    let cases: [(&str, &[&str], &[&str]); 10] = [
+        ("*", &["/", "/login", "PUT /nowhere"], &[]),
+        ("/", &["/"], &["/login"]),
+        ("/users/{user_id}", &["/users/7", "DELETE /users/x"], &["/users", "/users/7/x"]),
+        ("POST /login", &["POST /login"], &["/login", "POST /", "BREW /login"]),
+        ("  put, Delete  /login ", &["PUT /login", "DELETE /login"], &["POST /login"]),
+        ("POST *", &["POST /", "POST /nowhere"], &["/"]),
+        ("/users/*", &["/users", "/users/7", "/users/me", "/users/7/x"], &["/usersx", "/"]),
+        ("/log*", &["/login", "/logs/today"], &["/lo"]),
+        ("/files/{*path}", &["/files/a", "/files/a/b"], &["/files"]),
+        ("/orgs/{name}/*", &["/orgs/acme/repos", "/orgs/acme"], &["/orgs"]),
+    ];
+    for (pattern, covered, spared) in cases {
+        assert_covers(&Site::new(rule(pattern, Deny::all())), covered, spared);
+        assert_covers(&Site::unrouted(rule(pattern, Deny::all())), covered, spared);
+    }
+}
+
+#[test]
+fn a_rule_on_a_route_leaves_a_sibling_route_alone() {
+    assert_covers(&Site::new(rule("/users/{id}", Deny::all())), &["/users/7"], &["/users/me"]);
+    assert_covers(&Site::new(rule("/users/me", Deny::all())), &["/users/me"], &["/users/7"]);
+}
+
+#[test]
+fn a_rule_can_name_paths_below_a_catch_all_route() {
+    let site = Site::new(rule("/files/private/*", Deny::all()));
+    assert_covers(&site, &["/files/private/a", "/files/x/../private/a"], &["/files/public/a"]);
+    assert_eq!(resources(&site.sentinel), ["/files/{*rest}"]);
+
+    let site = Site::new(rule("*", Deny::all()).exempt("/files/*"));
+    assert_covers(&site, &["/"], &["/files/a%20b"]);
+    let site = Site::new(rule("/files/*", Limit::per_hour(2)));
+    assert_eq!(site.statuses(["/files/a", "/files/b", "/files/c"]), [200, 200, 429]);
+}
+
+#[test]
+fn names_that_are_no_paths_match_exactly_or_by_prefix() {
+    let (sentinel, _) = engine(rule("db.*", Deny::all()).rule("send mail", Deny::all()));
+    let names = ["db.query", "db.", "send mail", "db", "DB.query", "send mails", "", "é"];
+    let denied: Vec<_> = names.into_iter().filter(|name| sentinel.enter(name).is_err()).collect();
+    assert_eq!(denied, names[..3]);
+}
+
+#[test]
+fn a_given_name_may_start_with_a_method() {
+    let (sentinel, _) = engine(rule("POST /login", Deny::all()));
+    let denied = ["POST /login", "GET /login", "/login"].map(|name| sentinel.enter(name).is_err());
+    assert_eq!(denied, [true, false, false]);
+}
+
+#[test]
+fn head_spends_the_quota_of_a_get_rule() {
+    let site = Site::new(rule("GET /search", Limit::per_hour(2)));
+    let lines = ["HEAD /search", "/search", "HEAD /search", "/search"];
+    assert_eq!(site.statuses(lines), [200, 200, 429, 429]);
+}
+
+#[test]
+fn odd_spellings_of_a_path_spend_its_quota() {
+    let odd = [
+        "//login",
+        "/%6cogin",
+        "/login/",
+        "/./login",
+        "/x/../login",
+        "/../../login",
+        "/x/%2e%2E/login",
+        "/x/..%2flogin",
+        "/x/..%5clogin",
+        "/login?x=/y",
+        "http://localhost/login",
+    ];
+    for path in odd {
+        let site = Site::unrouted(rule("/login", Limit::per_hour(1)));
+        assert_eq!(site.statuses([path, "/login"]), [200, 429], "{path}");
+    }
+}
+
+#[test]
+fn only_a_path_that_is_normal_can_be_exempt() {
+    let site = Site::unrouted(rule("*", Deny::all()).exempt("/healthz").exempt("GET /static/*"));
+    let odd = ["/healthz/../login", "/login/../healthz", "/static/%2e%2e/login", "//healthz"];
+    assert_covers(&site, &odd, &["/healthz", "/static/app.js"]);
+    assert_covers(&site, &["POST /static/app.js"], &[]);
+}
+
+#[test]
+fn an_exempt_route_spends_nothing_and_still_has_statistics() {
+    let site = Site::new(rule("*", Limit::per_hour(1)).exempt("/healthz"));
+    assert_eq!(site.statuses(["/healthz", "/", "/", "/healthz"]), [200, 200, 429, 200]);
+    assert_eq!(site.sentinel.stats("/healthz").total.pass, 2);
+}
+
+#[test]
+fn every_rule_that_matches_applies_and_a_wildcard_is_one_quota() {
+    let site = Site::new(rule("*", Limit::per_hour(3)).rule("/login", Limit::per_hour(1)));
+    let lines = ["/login", "/login", "/search", "/users/1", "/"];
+    assert_eq!(site.statuses(lines), [200, 429, 200, 200, 429]);
+}
+
+#[test]
+fn the_most_rules_that_one_request_may_have_all_apply() {
+    let many =
+        (1..256).fold(rule("*", Limit::per_hour(9)), |all, n| all.rule("job", Limit::in_flight(n)));
+    assert_eq!(admitted(&engine(many).0, 20), 9);
+}
+
+fn naive_match(pattern: &[&str], tail: &str, path: &[&str]) -> bool {
+    let fits_length = match tail {
+        "" => path.len() == pattern.len(),
+        "*" => path.len() >= pattern.len(),
+        _ => path.len() > pattern.len(),
+    };
+    fits_length && pattern.iter().zip(path).all(|(wanted, got)| wanted == got || *wanted == "{p}")
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn the_rules_that_apply_are_those_that_match_one_by_one(
+        patterns in vec((vec(select(&["a", "b", "{p}"][..]), 0..4), select(&["", "*", "{*r}"][..])), 1..10),
+        path in vec(select(&["a", "b", "ab"][..]), 0..5),
+    ) {
+        let rules = patterns.iter().fold(tower_sentinel::Rules::builder(), |rules, (segments, tail)| {
+            rules.rule(format!("/{}", [&segments[..], &[*tail]].concat().join("/")), Deny::all().shadow())
+        });
+        let site = Site::unrouted(rules);
+        site.send(request(&format!("/{}", path.join("/"))));
+        for ((segments, tail), status) in patterns.iter().zip(site.sentinel.rule_status()) {
+            let expected = naive_match(segments, tail, &path);
+            prop_assert_eq!(status.refused_in_shadow, u64::from(expected), "{}", status.resource);
+        }
+    }
+}
