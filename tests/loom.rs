@@ -1,4 +1,4 @@
-//! Checks the concurrent code under every interleaving with up to three preemptions.
+//! Checks the concurrent code under interleavings with up to three preemptions.
 //!
 //! The modules below are the crate's own files, compiled here against loom's atomics and mutex.
 
@@ -18,7 +18,31 @@ mod stats;
 mod window;
 
 mod sync {
-    pub(crate) use loom::sync::atomic::AtomicU64;
+    use loom::sync::atomic::{self, Ordering::Relaxed};
+
+    /// Loom compares a write only with the last access before it, so a writer that reads first
+    /// hides its race with other readers. A relaxed write beside every access shows loom the race,
+    /// and orders nothing.
+    #[derive(Debug, Default)]
+    pub(crate) struct AtomicU64 {
+        value: atomic::AtomicU64,
+        accesses: atomic::AtomicU64,
+    }
+
+    impl AtomicU64 {
+        pub(crate) fn new(value: u64) -> Self {
+            Self { value: value.into(), accesses: 0.into() }
+        }
+    }
+
+    impl std::ops::Deref for AtomicU64 {
+        type Target = atomic::AtomicU64;
+
+        fn deref(&self) -> &Self::Target {
+            self.accesses.fetch_add(1, Relaxed);
+            &self.value
+        }
+    }
 
     #[derive(Debug, Default)]
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
