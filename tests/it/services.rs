@@ -126,6 +126,24 @@ fn any_service_can_be_wrapped_though_it_is_neither_send_nor_clone() {
 }
 
 #[test]
+fn a_request_that_closures_have_read_reaches_the_service_whole() {
+    let sent = || {
+        let request = request("PATCH /a?b").version(http::Version::HTTP_2);
+        request.header("c", "d").extension(7_u8).body("body").unwrap()
+    };
+    let inner = service_fn(async |seen: Request<&str>| {
+        assert_eq!(format!("{seen:?}"), format!("{:?}", sent()));
+        assert_eq!(seen.extensions().get(), Some(&7_u8));
+        Ok::<_, Infallible>(Response::new(Body::empty()))
+    });
+    let layer = frozen(Rules::default()).resource(|head| {
+        format!("{} {} {:?} {:?}", head.method, head.uri, head.version, head.headers).into()
+    });
+    run(&mut layer.layer(inner), sent()).unwrap();
+    assert_eq!(resources(layer.sentinel()), [r#"PATCH /a?b HTTP/2.0 {"c": "d"}"#]);
+}
+
+#[test]
 fn the_inner_error_comes_out_as_it_went_in() {
     let fail =
         service_fn(async |_| Err::<Response<Body>, _>(io::Error::from(io::ErrorKind::TimedOut)));
