@@ -123,7 +123,9 @@ fn specs() -> impl Strategy<Value = Spec> {
 }
 
 /// A thread, a pause, and then a new call or the end of an open one.
-fn steps() -> impl Strategy<Value = Vec<(usize, u64, Option<(prop::sample::Index, Outcome)>)>> {
+type Step = (usize, u64, Option<(prop::sample::Index, Outcome)>);
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
     let outcome = prop_oneof![
         4 => Just(Outcome::Success),
         4 => Just(Outcome::Exception),

@@ -18,7 +18,7 @@ use crate::support::*;
 
 /// Ends in the way that the path says.
 fn act(request: Request<()>) -> BoxFuture<'static, Result<Response<Body>, &'static str>> {
-    match request.uri().path() {
+    match request.into_parts().0.uri.path() {
         "/panic-in-call" => panic!("in call"),
         "/panic" => async { panic!("in poll") }.boxed(),
         "/err" => async { Err("failed") }.boxed(),
