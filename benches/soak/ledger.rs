@@ -1,0 +1,75 @@
+//! What the clients saw.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tower_sentinel::Sentinel;
+
+use crate::shop::RATES;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Seen {
+    Passed,
+    Failed,
+    Refused,
+    /// The client left before any answer.
+    Nothing,
+}
+
+#[derive(Default)]
+struct Page {
+    /// One count for each kind of [`Seen`].
+    counts: [u64; 4],
+    /// When the latest admitted calls were sent.
+    sent: VecDeque<Instant>,
+    excesses: u64,
+}
+
+#[derive(Default)]
+pub struct Ledger(Mutex<BTreeMap<&'static str, Page>>);
+
+impl Ledger {
+    /// `sent` is given for the calls that share the allowance that is being watched.
+    pub fn note(&self, resource: &'static str, seen: Seen, sent: Option<Instant>) {
+        let mut pages = self.0.lock().unwrap();
+        let page = pages.entry(resource).or_default();
+        page.counts[seen as usize] += 1;
+        let limit = RATES.iter().find(|(name, _)| *name == resource);
+        if let (Seen::Passed, Some(sent), Some((_, limit))) = (seen, sent, limit) {
+            page.sent.push_back(sent);
+            if page.sent.len() > *limit as usize {
+                let all_within = page.sent.iter().min().unwrap().elapsed();
+                page.excesses += u64::from(all_within < Duration::from_secs(1));
+                page.sent.pop_front();
+            }
+        }
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.0.lock().unwrap().values().flat_map(|page| page.counts).sum()
+    }
+
+    pub fn check(&self, sentinel: &Sentinel) {
+        let all = sentinel.all_stats();
+        for (resource, Page { counts, excesses, .. }) in &*self.0.lock().unwrap() {
+            // Made-up names and paths are counted under many resources.
+            let ours = all.iter().filter(|stats| match *resource {
+                "made up" => stats.resource.starts_with(['#', '<']) || &*stats.resource == "/*",
+                _ => &*stats.resource == *resource,
+            });
+            let total = ours.map(|stats| stats.total).reduce(|a, b| a + b).unwrap();
+            let [passed, failed, refused, unanswered] = *counts;
+            println!("{resource}: {passed} passed, {failed} failed, {refused} refused, {unanswered} left");
+
+            assert_eq!(*excesses, 0, "{resource} exceeded its limit");
+            assert_eq!(total.exception, failed, "{resource}");
+            if unanswered == 0 {
+                assert_eq!((total.pass, total.block), (passed + failed, refused), "{resource}");
+            } else {
+                // A request that is given up while it waits for its turn is counted nowhere.
+                assert!((1..=unanswered).contains(&(total.pass + total.block)), "{resource}");
+            }
+        }
+    }
+}
