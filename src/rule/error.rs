@@ -17,14 +17,14 @@ use super::Rule;
 pub struct RuleError {
     /// The rule's position and its name, or else its resource.
     rule: Option<(usize, String)>,
-    fault: Fault,
+    pub(crate) fault: Fault,
 }
 
 /// What is wrong with one field. The problem reads on from the field's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
-    field: &'static str,
-    problem: String,
+    pub(crate) field: &'static str,
+    pub(crate) problem: String,
 }
 
 impl Fault {

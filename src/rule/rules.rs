@@ -42,6 +42,26 @@ impl Rules {
     pub fn exempt(&self) -> impl ExactSizeIterator<Item = &str> {
         self.exempt.iter().map(String::as_str)
     }
+
+    pub(crate) fn checked(self) -> Result<Self, RuleError> {
+        let Self { rules, exempt } = &self;
+        if rules.len() + exempt.len() > MAX_RULES {
+            let problem = format!("and `exempt` may have at most {MAX_RULES} entries in all");
+            return Err(Fault::new("rule", problem).into());
+        }
+        let mut names = HashSet::new();
+        for (index, rule) in rules.iter().enumerate() {
+            rule.validate().map_err(|fault| fault.in_rule(index, rule))?;
+            if rule.scope.name.as_ref().is_some_and(|name| !names.insert(name)) {
+                return Err(Fault::new("name", "is taken by an earlier rule").in_rule(index, rule));
+            }
+        }
+        for pattern in exempt {
+            Pattern::parse(pattern)
+                .map_err(|problem| Fault::new("exempt", format!("entry {pattern:?} {problem}")))?;
+        }
+        Ok(self)
+    }
 }
 
 /// Collects [`Rules`].
@@ -86,23 +106,7 @@ impl RulesBuilder {
     ///
     /// If a rule is invalid, two have one name, or there are more than 100,000.
     pub fn build(self) -> Result<Rules, RuleError> {
-        let Rules { rules, exempt } = &self.0;
-        if rules.len() + exempt.len() > MAX_RULES {
-            let problem = format!("and `exempt` may have at most {MAX_RULES} entries in all");
-            return Err(Fault::new("rule", problem).into());
-        }
-        let mut names = HashSet::new();
-        for (index, rule) in rules.iter().enumerate() {
-            rule.validate().map_err(|fault| fault.in_rule(index, rule))?;
-            if rule.scope.name.as_ref().is_some_and(|name| !names.insert(name)) {
-                return Err(Fault::new("name", "is taken by an earlier rule").in_rule(index, rule));
-            }
-        }
-        for pattern in exempt {
-            Pattern::parse(pattern)
-                .map_err(|problem| Fault::new("exempt", format!("entry {pattern:?} {problem}")))?;
-        }
-        Ok(self.0)
+        self.0.checked()
     }
 }
 
@@ -131,6 +135,6 @@ impl IntoRules for RulesBuilder {
 
 impl<R: Into<Rule>> IntoRules for R {
     fn into_rules(self) -> Result<Rules, RuleError> {
-        RulesBuilder(Rules { rules: vec![self.into()], exempt: Vec::new() }).build()
+        Rules { rules: vec![self.into()], exempt: Vec::new() }.checked()
     }
 }

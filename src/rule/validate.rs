@@ -39,11 +39,24 @@ fn listed<'a>(
 ) -> Result<(), Fault> {
     match key {
         Key::All(_) => Err(Fault::new(field, "needs a single key, not a combination")),
-        Key::ClientIp => values
-            .try_for_each(|value| parse_range(value).map(drop))
-            .map_err(|problem| Fault::new(field, format!("value {problem}"))),
+        Key::ClientIp => values.find(|value| parse_range(value).is_err()).map_or(Ok(()), |value| {
+            let problem = "is not an address or a range such as \"10.0.0.0/8\"";
+            Err(Fault::new(field, format!("value {:?} {problem}", masked(value))))
+        }),
         _ => Ok(()),
     }
+}
+
+/// Enough of a listed value to find it by. One that is long and nothing like an address may be an
+/// API key in the wrong list, and errors reach the log.
+fn masked(value: &str) -> String {
+    let like_address = value.len() <= 64
+        && value.contains(['.', ':'])
+        && value.chars().all(|it| it.is_ascii_hexdigit() || ".:/*-, ".contains(it));
+    if like_address || value.len() < 16 {
+        return value.to_owned();
+    }
+    value.chars().take(4).chain(['…']).collect()
 }
 
 fn key(field: &'static str, key: &Key, patterns: &[Pattern]) -> Result<(), Fault> {
@@ -73,7 +86,7 @@ impl Rule {
         fields.filter_map(|(field, text)| Some(parse(field, text?))).collect()
     }
 
-    pub(super) fn validate(&self) -> Result<(), Fault> {
+    pub(crate) fn validate(&self) -> Result<(), Fault> {
         let scope = &self.scope;
         let patterns = self.patterns()?;
         if let [own, related] = &patterns[..] {

@@ -1,0 +1,34 @@
+//! White and black lists.
+
+use std::collections::HashSet;
+
+use super::entry::Entry;
+use crate::config::ConfigError;
+use crate::rule::Deny;
+
+pub(super) const FIELDS: &[&str] = &["resource", "regex", "limitApp", "strategy"];
+
+/// The resources that have a list already.
+pub(super) type Guarded = HashSet<String>;
+
+pub(super) fn convert(entry: &mut Entry<'_>, guarded: &mut Guarded) -> Result<(), ConfigError> {
+    let pattern = entry.resource()?.pattern;
+    if !guarded.insert(pattern.clone()) {
+        entry.warn("resource", "has an earlier list; Java ignores this one, but here both apply");
+    }
+    let list = entry.text("limitApp")?;
+    let list = list.ok_or_else(|| entry.error("limitApp", "is missing or blank"))?;
+    if list.split(',').any(|origin| origin != origin.trim()) {
+        entry.warn("limitApp", "has spaces around a comma, which count in Java and not here");
+    }
+    let origins = list.split(',').map(str::trim).filter(|origin| !origin.is_empty());
+
+    let key = entry.import.origin.clone();
+    if entry.code("strategy", 0, &["white list", "black list"])? == 1 {
+        return entry.add(&pattern, Deny::all().when(key, origins));
+    }
+    let problem =
+        "is a white list; a request with no origin passes it in Java, and is refused here";
+    entry.warn("limitApp", problem);
+    entry.add(&pattern, Deny::all().unless(key, origins))
+}
