@@ -1,6 +1,7 @@
 //! A text of rules, and where it came from.
 
 use std::borrow::Cow;
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::sync::OnceLock;
 
 use super::node::Node;
 use super::{ConfigError, read};
-use crate::rule::Rules;
+use crate::rule::{RuleError, Rules};
 
 const MAX_BYTES: usize = 32 << 20;
 
@@ -92,5 +93,12 @@ impl<'a> Document<'a> {
 
     pub(super) fn rules(&self, format: Format) -> Result<Rules, ConfigError> {
         self.parse(format, read::rules)
+    }
+
+    /// Finds the line for an engine's objection to this text's rules.
+    pub(super) fn locate(&self, format: Format, error: &RuleError) -> ConfigError {
+        let Err(located) =
+            self.parse(format, |file| Err::<Infallible, _>(read::locate(error, file)));
+        located
     }
 }

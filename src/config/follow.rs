@@ -65,15 +65,15 @@ impl Sentinel {
                     .await
             {
                 let sentinel = sentinel.clone();
-                off_executor(move || sentinel.apply(update)).await;
+                off_executor(move || match update {
+                    Ok(rules) => sentinel
+                        .try_reload(rules)
+                        .unwrap_or_else(|error| sentinel.reload_failed(&error)),
+                    Err(error) => sentinel.reload_failed(&error),
+                })
+                .await;
             }
         }
-    }
-
-    /// Says whether the update is now in force. If not, that has been reported.
-    pub(super) fn apply(&self, update: Result<Rules, impl Display>) -> bool {
-        let rules = update.inspect_err(|error| self.reload_failed(error));
-        rules.is_ok_and(|rules| self.reload(rules).is_ok())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one tree that TOML, JSON and serde's formats all become, so that they share a reader.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
@@ -36,8 +37,7 @@ impl<'a> Node<'a> {
     pub(super) fn from_toml(text: &'a str) -> Result<Self, ConfigError> {
         let table = DeTable::parse(text).map_err(|error| {
             // The error's own `Display` would quote the line.
-            let problem = format!("this is not valid TOML: {}", error.message());
-            ConfigError::new(error.span().map(|span| span.start), problem)
+            syntax_error(text, error.span().map_or(0, |span| span.start), "TOML", error.message())
         })?;
         Ok(Self::toml(Spanned::new(0..0, DeValue::Table(table.into_inner()))))
     }
@@ -45,10 +45,7 @@ impl<'a> Node<'a> {
     pub(super) fn from_json(text: &'a str) -> Result<Self, ConfigError> {
         let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
         let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
-            .map_err(|error| {
-                let problem = format!("this is not valid JSON: {}", error.kind());
-                ConfigError::new(Some(error.range().start), problem)
-            })?;
+            .map_err(|error| syntax_error(text, error.range().start, "JSON", error.kind()))?;
         let empty = || ConfigError::new(Some(0), "there are no rules: the text is empty");
         parsed.value.map(Self::json).ok_or_else(empty)
     }
@@ -120,6 +117,19 @@ impl<'a> Node<'a> {
             _ => None,
         }
     }
+}
+
+fn syntax_error(text: &str, offset: usize, format: &str, cause: impl Display) -> ConfigError {
+    let (before, after) = text.split_at_checked(offset).unwrap_or((text, ""));
+    let start = before.rsplit('\n').next().unwrap_or_default();
+    let column = start.chars().count() + 1;
+    let mut problem = format!("this is not valid {format} at column {column}: {cause}");
+    // Text copied from a page brings curly quotes, unbreakable spaces and fences, all hard to see.
+    let mut line = start.chars().chain(after.chars().take_while(|it| *it != '\n'));
+    if let Some(odd) = line.find(|it| *it == '`' || !(it.is_ascii() || it.is_alphanumeric())) {
+        problem += &format!("; the line has the character {odd:?} (U+{:04X})", u32::from(odd));
+    }
+    ConfigError::new(Some(offset), problem)
 }
 
 /// Whether two words differ only in letter case and separators, as `in_flight` and `InFlight` do.

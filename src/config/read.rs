@@ -33,19 +33,17 @@ pub(super) fn rules(node: &Node<'_>) -> Result<Rules, ConfigError> {
     }
     let file = root.table(&["rule", "exempt"])?;
     // A file that is being written is empty for a moment, which must not remove every limit.
-    if file.get("rule").is_none() {
+    let Some(list) = file.get("rule").map(|field| field.node.items()) else {
         return Err(root.error("there are no rules; if that is meant, write `rule = []`"));
-    }
-
-    let nodes: Vec<&Node<'_>> = file.items("rule").map(|field| field.node).collect();
-    let read = |(index, node): (usize, &&Node<'_>)| {
-        rule(node).map_err(|error| error.in_rule(index, label(node)))
     };
+    Rules::check_count(list.len()).map_err(|error| locate(&error, node))?;
+
+    let read = |(index, node)| rule(node).map_err(|error| error.in_rule(index, label(node)));
     let rules = Rules {
-        rules: nodes.iter().enumerate().map(read).collect::<Result<_, _>>()?,
+        rules: list.iter().enumerate().map(read).collect::<Result<_, _>>()?,
         exempt: file.items("exempt").map(exempt).collect::<Result<_, _>>()?,
     };
-    rules.checked().map_err(|error| locate(&error, &nodes))
+    rules.checked().map_err(|error| locate(&error, node))
 }
 
 fn label<'a>(rule: &'a Node<'a>) -> Option<&'a str> {
@@ -53,12 +51,12 @@ fn label<'a>(rule: &'a Node<'a>) -> Option<&'a str> {
 }
 
 /// Finds the place in the text that an error about the finished rules refers to.
-fn locate(error: &RuleError, rules: &[&Node<'_>]) -> ConfigError {
+pub(super) fn locate(error: &RuleError, file: &Node<'_>) -> ConfigError {
     let at = |offset| ConfigError::new(offset, &error.fault.problem).in_field(error.field());
-    let Some(index) = error.rule_index() else { return at(None) };
-    let field =
-        error.field().split('.').fold(rules[index], |it, name| it.child(name).unwrap_or(it));
-    at(field.offset).in_rule(index, label(rules[index]))
+    let rule = |index| Some((index, file.child("rule")?.items().get(index)?));
+    let Some((index, rule)) = error.rule_index().and_then(rule) else { return at(None) };
+    let field = error.field().split('.').fold(rule, |it, name| it.child(name).unwrap_or(it));
+    at(field.offset).in_rule(index, label(rule))
 }
 
 fn exempt(field: Field<'_>) -> Result<String, ConfigError> {

@@ -4,6 +4,7 @@
 //! whose visible link never changes, and files on NFS.
 
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::time::Duration;
 
 use super::document::{Document, Format};
@@ -82,16 +83,18 @@ impl Sentinel {
     /// tokio::spawn(sentinel.watch("rules.toml"));
     /// # Ok(()) }
     /// ```
-    pub fn watch<W: Into<Watch>>(&self, files: W) -> impl Future<Output = ()> + Send + use<W> {
+    // Boxed, since `impl Future` would keep a borrowed path borrowed.
+    #[must_use = "nothing is watched until the future is spawned or awaited"]
+    pub fn watch(&self, files: impl Into<Watch>) -> Pin<Box<dyn Future<Output = ()> + Send>> {
         let Watch { source, every } = files.into();
         let mut watcher =
             Watcher { sentinel: self.clone(), source, seen: None, handled: false, good: None };
-        async move {
+        Box::pin(async move {
             while let Some(same) = off_executor(move || watcher.look()).await {
                 watcher = same;
                 tokio::time::sleep(every).await;
             }
-        }
+        })
     }
 }
 
@@ -126,7 +129,7 @@ impl Watcher {
             Some(_) if self.handled => false,
             Some(_) => {
                 self.handled = true;
-                self.sentinel.apply(self.rules(&reading))
+                self.apply(&reading).inspect_err(|error| self.sentinel.reload_failed(error)).is_ok()
             }
         };
         if in_force
@@ -136,6 +139,15 @@ impl Watcher {
             self.good = Some(document.text.to_string());
         }
         Self { seen: Some(reading), ..self }
+    }
+
+    fn apply(&self, reading: &Reading) -> Result<(), ConfigError> {
+        self.sentinel.try_reload(self.rules(reading)?).map_err(|error| {
+            match (&self.source, reading.as_deref()) {
+                (Source::File(path), Ok([document])) => document.locate(Format::of(path), &error),
+                _ => ConfigError::new(None, format!("imported {error}")),
+            }
+        })
     }
 
     fn rules(&self, reading: &Reading) -> Result<Rules, ConfigError> {

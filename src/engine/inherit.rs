@@ -77,6 +77,7 @@ pub(super) fn inherit(old: &[Arc<ActiveRule>], new: &[Rule]) -> Vec<Option<Arc<L
     heirs.pair_in_place(|it| (tests(it), it.is_shadow(), manner(it)), |_, _| true);
     heirs.pair_in_place(|it| (tests(it), manner(it)), |_, _| true);
     heirs.pair_in_place(manner, shares_a_value);
+    heirs.pair_in_place(|it| (tests(it), it.is_shadow()), |_, _| true);
     heirs.pair_in_place(tests, |_, _| true);
     heirs.pair_in_place(manner, |_, _| true);
     heirs.pair_in_place(|_| (), |_, _| true);

@@ -2,8 +2,6 @@ use std::collections::HashSet;
 
 use super::{Fault, Pattern, Rule, RuleError};
 
-const MAX_RULES: usize = 100_000;
-
 /// A valid list of rules, and of the resources that are exempt from them.
 ///
 /// Every rule that matches a request applies to it. The default has no rules, and gives
@@ -28,6 +26,8 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub(crate) const MAX: usize = 100_000;
+
     /// Starts an empty list.
     pub fn builder() -> RulesBuilder {
         RulesBuilder::default()
@@ -43,12 +43,17 @@ impl Rules {
         self.exempt.iter().map(String::as_str)
     }
 
-    pub(crate) fn checked(self) -> Result<Self, RuleError> {
-        let Self { rules, exempt } = &self;
-        if rules.len() + exempt.len() > MAX_RULES {
-            let problem = format!("and `exempt` may have at most {MAX_RULES} entries in all");
+    pub(crate) fn check_count(entries: usize) -> Result<(), RuleError> {
+        if entries > Self::MAX {
+            let problem = format!("and `exempt` may have at most {} entries in all", Self::MAX);
             return Err(Fault::new("rule", problem).into());
         }
+        Ok(())
+    }
+
+    pub(crate) fn checked(self) -> Result<Self, RuleError> {
+        let Self { rules, exempt } = &self;
+        Self::check_count(rules.len() + exempt.len())?;
         let mut names = HashSet::new();
         for (index, rule) in rules.iter().enumerate() {
             rule.validate().map_err(|fault| fault.in_rule(index, rule))?;

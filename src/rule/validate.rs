@@ -43,6 +43,11 @@ fn listed<'a>(
             let problem = "is not an address or a range such as \"10.0.0.0/8\"";
             Err(Fault::new(field, format!("value {:?} {problem}", masked(value))))
         }),
+        Key::Header(_) => require(
+            values.all(|value| value.trim_ascii() == value),
+            field,
+            "has a value with spaces around it, which no header can have",
+        ),
         _ => Ok(()),
     }
 }
@@ -63,7 +68,13 @@ fn key(field: &'static str, key: &Key, patterns: &[Pattern]) -> Result<(), Fault
     let token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     let problem = match key {
         Key::Header(name) | Key::Cookie(name) if name.is_empty() || !name.bytes().all(token) => {
-            format!("has {name:?}, which is not a valid name for a header or a cookie")
+            // What follows the first odd character may be a value, as in "x-api-key = 123".
+            let end = name.find(|it: char| !u8::try_from(it).is_ok_and(token));
+            let shown = match end.map(|end| name.split_at(end)) {
+                Some((valid, rest)) if name.len() >= 16 => format!("{valid}{rest:.1}…"),
+                _ => name.clone(),
+            };
+            format!("has {shown:?}, which is not a valid name for a header or a cookie")
         }
         Key::Query(name) | Key::Named(name) if name.is_empty() || name.trim() != name => {
             format!("has the name {name:?}, which is empty or has spaces around it")

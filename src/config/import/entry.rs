@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Import, Kind};
-use crate::config::ConfigError;
 use crate::config::fields::{Field, Fields};
 use crate::config::node::{Node, is_spelling};
+use crate::config::{ConfigError, words};
 use crate::rule::{Limit, Rule};
 
 /// What the console stores beside a rule. None of it affects a decision.
@@ -174,18 +174,18 @@ impl<'a> Entry<'a> {
             setting("windowIntervalMs"),
             setting("fallbackToLocalWhenFail"),
         );
-        if threshold != Some("1") {
+        if threshold.and_then(words::number) != Some(1.0) {
             let problem = "needs `thresholdType` 1, a total for the cluster; a threshold for each \
                            instance can't be expressed, except as a rule without `clusterMode`";
             return Err(self.error("clusterConfig", problem));
         }
-        if interval.is_some_and(|it| it != "1000") {
+        if interval.is_some_and(|it| words::number(it) != Some(1000.0)) {
             self.warn(
                 "clusterConfig",
                 "has a `windowIntervalMs`, but the limit is counted by its own period",
             );
         }
-        if fallback == Some("false") {
+        if fallback.is_some_and(|it| is_spelling(it, "false")) {
             self.warn(
                 "clusterConfig",
                 "turns the fallback off, but a local limit applies while Redis is away",

@@ -17,7 +17,7 @@ use self::entry::Entry;
 use super::document::{Document, Format};
 use super::node::{Node, is_spelling};
 use super::{ConfigError, Warning};
-use crate::rule::{Key, Rule, Rules, Window};
+use crate::rule::{Key, Rule, RuleError, Rules, Window};
 
 /// The kinds of rule that Java Sentinel keeps apart, in the order in which it checks them.
 ///
@@ -218,9 +218,7 @@ impl Import {
             .sort_by_key(|(kind, rule)| (*kind, *kind == Kind::Flow && flow::is_for_all(rule)));
 
         let rules = output.rules.into_iter().map(|(_, rule)| rule).collect();
-        let rules = Rules { rules, exempt: Vec::new() }.checked().map_err(|error| {
-            ConfigError::new(None, &error.fault.problem).in_field(error.field())
-        })?;
+        let rules = Rules { rules, exempt: Vec::new() }.checked().map_err(too_many)?;
         Ok(Imported { rules, warnings: output.warnings })
     }
 
@@ -232,6 +230,7 @@ impl Import {
         output: &mut Output,
     ) -> Result<(), ConfigError> {
         for (index, node) in file.items().iter().enumerate() {
+            Rules::check_count(output.rules.len().max(file.items().len())).map_err(too_many)?;
             let place = |error: ConfigError| error.in_rule(index, entry::label(node));
             let mut entry = Entry::new(self, kind, node).map_err(place)?;
             match kind {
@@ -249,6 +248,11 @@ impl Import {
         }
         Ok(())
     }
+}
+
+/// Each rule is checked as it is made, which leaves only their number to be wrong.
+fn too_many(_: RuleError) -> ConfigError {
+    ConfigError::new(None, format!("an import may make at most {} rules", Rules::MAX))
 }
 
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::entry::{Entry, code};
 use super::flow::{BEHAVIOURS, GRADES};
-use crate::config::ConfigError;
 use crate::config::fields::Field;
+use crate::config::{ConfigError, words};
 use crate::rule::{Key, Limit};
 
 #[rustfmt::skip]
@@ -76,7 +76,8 @@ impl Shape {
 pub(super) fn convert(entry: &mut Entry<'_>) -> Result<(), ConfigError> {
     let resource = entry.resource()?;
     entry.ignore_origin()?;
-    let index = entry.fields.require("paramIdx")?.parse("a whole number", |it| it.parse().ok())?;
+    let signed = |text| words::number(text).filter(|it| it.fract() == 0.0).map(|it| it as i32);
+    let index = entry.fields.require("paramIdx")?.parse("a whole number", signed)?;
     let key = match entry.import.params.get(&index) {
         Some(key) => key.clone(),
         None if index >= 0 => Key::named(format!("param{index}")),
@@ -170,7 +171,8 @@ fn by_attribute(limit: Limit, item: Field<'_>) -> Result<Limit, ConfigError> {
         _ => Key::cookie(name()?),
     };
     let limit = limit.by(key.clone()).skip_missing();
-    let Some(value) = item.read("pattern", Field::text)?.filter(|it| !it.is_empty()) else {
+    let Some(value) = item.read("pattern", Field::text)?.map(str::trim).filter(|it| !it.is_empty())
+    else {
         return Ok(limit);
     };
     if item.read("matchStrategy", Field::whole)?.unwrap_or(0) != 0 {

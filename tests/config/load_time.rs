@@ -1,0 +1,50 @@
+use std::time::Instant;
+
+use tower_sentinel::{Breaker, Key, Limit, Rule, Rules};
+
+use crate::engine;
+
+/// Ten thousand rules of four kinds, each on its own route.
+fn rules(raise: u32) -> Rules {
+    let rule = |n: u32| -> Rule {
+        match n % 4 {
+            0 => Limit::per_second(n + raise).into(),
+            1 => Limit::per_minute(n + raise).by(Key::ClientIp).into(),
+            2 => Limit::in_flight(n + raise).into(),
+            _ => Breaker::error_ratio(0.5).min_requests(n + raise).into(),
+        }
+    };
+    let route = |n| format!("GET /service{}/things{n}/{{id}}", n / 100);
+    (0..10_000).fold(Rules::builder(), |all, n| all.rule(route(n), rule(n))).build().unwrap()
+}
+
+#[test]
+#[ignore = "prints timings; run it with --release and --nocapture"]
+fn ten_thousand_rules_load() {
+    let new = rules(0);
+    let formats = [
+        ("TOML", new.to_toml(), Rules::from_toml as fn(&str) -> _),
+        ("JSON", new.to_json(), Rules::from_json),
+    ];
+    for (format, text, parse) in formats {
+        for (before, old) in [("no", Rules::default()), ("the same", rules(0)), ("other", rules(1))]
+        {
+            let load = |_| {
+                let (sentinel, _) = engine(old.clone());
+                // A reload frees the rules from two reloads ago.
+                sentinel.reload(old.clone()).unwrap();
+                let start = Instant::now();
+                let parsed = parse(&text).unwrap();
+                let parsing = start.elapsed();
+                sentinel.reload(parsed).unwrap();
+                let total = start.elapsed();
+                assert!(sentinel.rules() == new);
+                (total, parsing)
+            };
+            let mut rounds: Vec<_> = (0..15).map(load).collect();
+            rounds.sort();
+            let (total, parsing) = rounds[rounds.len() / 2];
+            println!("{format} over {before} rules: {total:.1?}, of which parsing {parsing:.1?}");
+        }
+    }
+}
