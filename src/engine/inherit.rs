@@ -5,7 +5,8 @@ use std::mem::{self, Discriminant};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
+use smallvec::SmallVec;
 
 use super::active::{ActiveRule, Life};
 use crate::rule::{Action, BreakerSpec, Condition, Key, Pattern, Rule, RuleKind, Trigger};
@@ -68,13 +69,13 @@ pub(super) fn inherit(old: &[Arc<ActiveRule>], new: &[Rule]) -> Vec<Option<Arc<L
     };
     heirs.pair(|side| side.rule.scope.name.as_deref(), |_, _| true);
     heirs.pair(|side| Some(side.rule.resource.as_str()), Rule::eq);
+    heirs.pair(|side| Some(side.rule.resource.as_str()), differ_in_numbers_alone);
 
-    // Most reloads leave few rules by now, so only those pay for the looser comparisons.
+    // Most reloads have few rules left by now, so only those have their patterns parsed.
     if !heirs.is_done() {
         heirs.old.iter_mut().chain(&mut heirs.new).for_each(Side::find_place);
     }
-    heirs.pair_in_place(|it| (tests(it), it.is_shadow(), manner(it)), |a, b| a.action == b.action);
-    heirs.pair_in_place(|it| (tests(it), it.is_shadow(), manner(it)), |_, _| true);
+    heirs.pair_in_place(|_| (), differ_in_numbers_alone);
     heirs.pair_in_place(|it| (tests(it), manner(it)), |_, _| true);
     heirs.pair_in_place(manner, shares_a_value);
     heirs.pair_in_place(|it| (tests(it), it.is_shadow()), |_, _| true);
@@ -82,6 +83,10 @@ pub(super) fn inherit(old: &[Arc<ActiveRule>], new: &[Rule]) -> Vec<Option<Arc<L
     heirs.pair_in_place(manner, |_, _| true);
     heirs.pair_in_place(|_| (), |_, _| true);
     heirs.pairs.into_iter().map(|at| Some(old[at?].life.clone())).collect()
+}
+
+fn differ_in_numbers_alone(a: &Rule, b: &Rule) -> bool {
+    a.is_shadow() == b.is_shadow() && manner(a) == manner(b) && tests(a) == tests(b)
 }
 
 /// Whether one rule's `when` looks like the other's with values added or removed.
@@ -140,7 +145,7 @@ impl<'a> Heirs<'a> {
             return;
         }
         let group = |side: &Side<'a>| Some((likeness(side)?, Shape::of(side.rule)));
-        let mut waiting: HashMap<_, Vec<usize>> = HashMap::default();
+        let mut waiting: HashMap<_, SmallVec<[usize; 2]>> = HashMap::with_capacity(self.old.len());
         for (at, side) in self.old.iter().enumerate() {
             if let Some(group) = group(side) {
                 waiting.entry(group).or_default().push(at);
