@@ -34,6 +34,8 @@
 mod clock;
 #[cfg(feature = "redis")]
 mod cluster;
+#[cfg(feature = "config")]
+pub mod config;
 mod control;
 mod engine;
 mod http;
@@ -70,4 +72,35 @@ pub mod middleware {
     pub use crate::service::{
         CallFuture, Classify, ErrIsException, Requests, SentinelService, WaitingFuture,
     };
+}
+
+/// The code in the manual is tested with all features.
+#[cfg(all(
+    doctest,
+    feature = "config",
+    feature = "dashboard",
+    feature = "metrics",
+    feature = "redis"
+))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!(concat!("../", $path))]
+            struct $name;
+        )*};
+    }
+
+    pages! {
+        Readme: "README.md",
+        Cluster: "docs/cluster.md",
+        ComingFromSentinel: "docs/coming-from-sentinel.md",
+        ComingFromTowerGovernor: "docs/coming-from-tower-governor.md",
+        Controls: "docs/controls.md",
+        KeysAndProxies: "docs/keys-and-proxies.md",
+        Layers: "docs/layers.md",
+        LoadShedding: "docs/load-shedding.md",
+        Observability: "docs/observability.md",
+        Rules: "docs/rules.md",
+        Testing: "docs/testing.md",
+    }
 }

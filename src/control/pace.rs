@@ -21,18 +21,22 @@ pub(super) struct Pace {
     pub(super) burst: Option<(u32, u32)>,
     /// The longest that any of the rule's buckets takes to fill.
     pub(super) memory: Nanos,
+    /// How long a bucket takes to gain one permit at the rule's base rate; zero without a burst.
+    pub(super) permit_time: f64,
 }
 
 pub(super) struct Schedule {
     empty_at: Time,
+    /// The [`Pace::permit_time`] that `empty_at` was worked out with.
+    permit_time: f64,
     /// The end and start of turns that were given up while later ones were taken.
-    #[expect(clippy::box_collection, reason = "keeps a key's state at two words")]
+    #[expect(clippy::box_collection, reason = "keeps a key's state at three words")]
     given_up: Option<Box<BTreeMap<Time, Time>>>,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { empty_at: -LONG, given_up: None }
+        Self { empty_at: -LONG, permit_time: 0.0, given_up: None }
     }
 }
 
@@ -64,6 +68,17 @@ impl Pace {
         one.saturating_mul(size.into()).min(self.refill_time(size, limit) + one / 2)
     }
 
+    /// When the bucket was empty, such that it holds as many permits as before any reload.
+    #[inline]
+    fn empty_at(&self, schedule: &Schedule, now: Nanos) -> Time {
+        let (old, new) = (schedule.permit_time, self.permit_time);
+        let filling_for = now as Time - schedule.empty_at;
+        if old == new || old == 0.0 || new == 0.0 || filling_for <= 0 {
+            return schedule.empty_at;
+        }
+        now as Time - ((filling_for as f64 / old * new).ceil() as Time).min(LONG)
+    }
+
     /// When the request may start.
     #[inline]
     fn turn(&self, schedule: &Schedule, ask: &Ask<'_>) -> Time {
@@ -78,6 +93,9 @@ impl Control for Pace {
 
     #[inline]
     fn check(&self, schedule: &mut Schedule, ask: &Ask<'_>) -> Verdict {
+        // From the first request after a reload, the bucket fills at the new rate.
+        (schedule.empty_at, schedule.permit_time) =
+            (self.empty_at(schedule, ask.now), self.permit_time);
         if ask.limit == 0 || self.size(ask.limit).is_some_and(|size| ask.request.cost > size) {
             return Verdict::Refuse(Retry::Never);
         }
@@ -115,7 +133,7 @@ impl Control for Pace {
     }
 
     fn is_idle(&self, schedule: &Schedule, now: Nanos) -> bool {
-        schedule.empty_at + self.memory as Time <= now as Time
+        self.empty_at(schedule, now) + self.memory as Time <= now as Time
     }
 
     /// Counts the places in the queue as well as the bucket.
@@ -127,7 +145,7 @@ impl Control for Pace {
         let permits_in =
             |time: Time| i128::from(time) * i128::from(limit) / i128::from(self.period);
         let places = (i128::from(size) + permits_in(self.max_wait as Time)).min(u32::MAX.into());
-        let empty_at = schedule.empty_at.max(now as Time - self.depth(size, limit));
+        let empty_at = self.empty_at(schedule, now).max(now as Time - self.depth(size, limit));
         let refilled = (now + self.max_wait) as Time - empty_at;
         let left = permits_in(refilled).clamp(0, places) as u32;
         let next =

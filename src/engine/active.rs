@@ -10,6 +10,7 @@ use super::sentinel::Engine;
 use crate::control::{Claim, Gate, Memory, Role, Seat, Station};
 use crate::per_thread::PerThread;
 use crate::rule::{Fault, Pattern, Rule, RuleError};
+use crate::sync::Mutex;
 
 /// The allowance of all requests to a rule without a key, and of those that lack a rule's key.
 const COMMON_KEY: u64 = 0;
@@ -19,6 +20,8 @@ pub(super) struct ActiveRule {
     pub(super) rule: Rule,
     /// The rule's own pattern, and then that of the traffic that it relates to.
     pub(super) patterns: Vec<Pattern>,
+    /// One for each of the patterns.
+    pub(super) has_matched: Arc<[Flag; 2]>,
     pub(super) selector: Selector,
     pub(super) gate: Arc<dyn Gate>,
     pub(super) log: Arc<RuleLog>,
@@ -38,10 +41,25 @@ pub(super) struct Life {
     #[cfg(feature = "redis")]
     pub(super) cluster: crate::cluster::Continuity,
     pub(super) seats: PerThread<Seat>,
-    /// One for each of the rule's patterns.
-    pub(super) has_matched: [Flag; 2],
+    /// The latest patterns, and their flags. A changed pattern has to prove itself anew.
+    matched: Mutex<(Vec<String>, Arc<[Flag; 2]>)>,
     pub(super) has_seen_keys: Flag,
     pub(super) has_lumped_requests: Flag,
+}
+
+impl Life {
+    pub(super) fn new(rank: (u64, usize)) -> Self {
+        Self { rank, ..Self::default() }
+    }
+
+    fn has_matched(&self, patterns: &[Pattern]) -> Arc<[Flag; 2]> {
+        let patterns: Vec<String> = patterns.iter().map(Pattern::canonical).collect();
+        let mut matched = self.matched.lock();
+        if matched.0 != patterns {
+            *matched = (patterns, Arc::default());
+        }
+        matched.1.clone()
+    }
 }
 
 /// Written once, so that it costs requests only a read.
@@ -76,10 +94,12 @@ impl ActiveRule {
                 "needs a store; turn on the `redis` feature and add `.redis(..)` to the builder";
             return Err(blame(Fault::new("cluster", problem)));
         }
+        let patterns = rule.patterns().map_err(blame)?;
         let log = Arc::new(RuleLog::new(name.clone(), engine.subscribers.clone()));
         Ok(Self {
             name,
-            patterns: rule.patterns().map_err(blame)?,
+            has_matched: life.has_matched(&patterns),
+            patterns,
             selector: Selector::new(&rule).map_err(blame)?,
             gate: life.memory.gate(&rule, version, log.clone()).map_err(blame)?,
             rule,

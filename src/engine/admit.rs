@@ -62,7 +62,7 @@ impl Sentinel {
         // Keys are read first, because the application's closures must not run under a lock.
         let mut claims = SmallVec::<[Claim<'_>; 16]>::new();
         for step in plan.steps.iter().filter(|step| step.methods.overlaps(arrival.method)) {
-            step.rule.life.has_matched[usize::from(step.station.role == Role::Count)].raise();
+            step.rule.has_matched[usize::from(step.station.role == Role::Count)].raise();
             if !step.reads_keys {
                 claims.push(step.rule.common_claim(&step.station));
             } else if let Some(claim) =

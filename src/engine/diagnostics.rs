@@ -142,7 +142,7 @@ impl Sentinel {
 impl ActiveRule {
     fn diagnose(&self, now: Nanos, mut report: impl FnMut(DiagnosticKind, String)) {
         let life = &self.life;
-        for (pattern, has_matched) in self.patterns.iter().zip(&life.has_matched) {
+        for (pattern, has_matched) in self.patterns.iter().zip(&*self.has_matched) {
             if !has_matched.is_raised() {
                 let message = format!(
                     "No request has matched {:?} yet. If some should have, check the pattern and \

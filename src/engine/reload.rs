@@ -72,15 +72,15 @@ impl Sentinel {
     /// If a rule is invalid, or needs something that the engine was not set up with. The old rules
     /// then stay, and the error shows in the log and the [diagnostics](Self::diagnostics).
     pub fn reload(&self, rules: impl IntoRules) -> Result<(), RuleError> {
-        let installed = rules.into_rules().and_then(|rules| self.0.install(rules));
-        match &installed {
-            Ok(rules) => {
-                self.0.notes.clear(DiagnosticKind::ReloadFailed);
-                tracing::info!(rules, "reloaded the rules");
-            }
-            Err(error) => self.reload_failed(error),
-        }
-        installed.map(drop)
+        self.try_reload(rules).inspect_err(|error| self.reload_failed(error))
+    }
+
+    /// Reloads, and leaves it to the caller to report a failure.
+    pub(crate) fn try_reload(&self, rules: impl IntoRules) -> Result<(), RuleError> {
+        let rules = self.0.install(rules.into_rules()?)?;
+        self.0.notes.clear(DiagnosticKind::ReloadFailed);
+        tracing::info!(rules, "reloaded the rules");
+        Ok(())
     }
 
     /// A copy of the rules in force.

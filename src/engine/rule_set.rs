@@ -48,7 +48,7 @@ impl RuleSet {
         let names = names(&rules);
         let mut active = Vec::with_capacity(rules.len());
         for (index, ((rule, life), name)) in rules.into_iter().zip(lives).zip(names).enumerate() {
-            let new_life = || Arc::new(Life { rank: (version, index), ..Life::default() });
+            let new_life = || Arc::new(Life::new((version, index)));
             let rule =
                 ActiveRule::new(engine, version, index, rule, name, life.unwrap_or_else(new_life))?;
             let effects = [Effect::Rule(index), Effect::RelatedTo(index)];

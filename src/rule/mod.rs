@@ -90,7 +90,7 @@ macro_rules! key_settings {
 mod adaptive;
 mod breaker;
 mod deny;
-mod describe;
+pub(crate) mod describe;
 mod error;
 mod key;
 mod limit;

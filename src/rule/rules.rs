@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use super::{Fault, Pattern, Rule, RuleError};
+use super::{Action, Fault, Pattern, Rule, RuleError};
 
 /// A valid list of rules, and of the resources that are exempt from them.
 ///
@@ -36,6 +36,18 @@ impl Rules {
     /// The rules, in the order in which they were written.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Rule> {
         self.rules.iter()
+    }
+
+    /// The same rules, with each [cluster](crate::Limit::cluster) rule limiting this process alone.
+    /// Tests and development machines then need no Redis.
+    #[must_use]
+    pub fn local(mut self) -> Self {
+        for rule in &mut self.rules {
+            if let Action::Limit(limit) = &mut rule.action {
+                limit.cluster = false;
+            }
+        }
+        self
     }
 
     /// The patterns of the exempt resources.

@@ -1,6 +1,6 @@
 //! Setting up a store, and keeping its password to itself.
 
-use tower_sentinel::{Limit, RedisStore, Sentinel, SentinelLayer};
+use tower_sentinel::{Limit, RedisStore, Rules, Sentinel, SentinelLayer};
 
 use crate::server::Server;
 use crate::{admitted, engine, eventually, store};
@@ -89,4 +89,11 @@ async fn tls_works_with_a_trusted_certificate_and_not_without() {
     let doubting = engine(limit, store(&url));
     eventually("it failed", || doubting.cluster_status().unwrap().failures > 0).await;
     assert!(doubting.diagnostics()[0].message.contains("certificate"));
+}
+
+#[test]
+fn cluster_rules_made_local_need_no_store() {
+    let rules = Rules::builder().rule("*", Limit::per_hour(1).cluster()).build().unwrap();
+    let sentinel = Sentinel::new(rules.local()).unwrap();
+    assert!(sentinel.enter("job").is_ok() && sentinel.enter("job").is_err());
 }

@@ -114,3 +114,15 @@ fn the_values_of_keys_appear_in_no_report() {
     });
     assert!(!told.contains("s3cret") && !log[0].contains("s3cret"), "{told} {log:?}");
 }
+
+#[test]
+fn a_rule_whose_pattern_is_changed_must_match_anew() {
+    let rules = |pattern| Rules::builder().rule(pattern, Limit::per_second(9).name("queries"));
+    let sentinel = tower_sentinel::Sentinel::new(rules("db.query")).unwrap();
+    drop(sentinel.enter("db.query"));
+
+    sentinel.reload(rules("db.query")).unwrap();
+    assert_eq!(sentinel.diagnostics(), []);
+    sentinel.reload(rules("db.qeury")).unwrap();
+    assert_eq!(sentinel.diagnostics()[0].kind, DiagnosticKind::NeverMatched);
+}
