@@ -12,7 +12,7 @@ use crate::{admitted, connected, engine, eventually, store};
 /// How many of `calls` are admitted, none of which may wait.
 fn admitted_at_once(sentinel: &Sentinel, calls: usize) -> usize {
     let decide = |_| sentinel.call("api").enter_async().now_or_never().expect("it waited");
-    (0..calls).map(decide).flatten().count()
+    (0..calls).flat_map(decide).count()
 }
 
 fn is_reported(sentinel: &Sentinel) -> bool {

@@ -117,12 +117,14 @@ fn the_values_of_keys_appear_in_no_report() {
 
 #[test]
 fn a_rule_whose_pattern_is_changed_must_match_anew() {
-    let rules = |pattern| Rules::builder().rule(pattern, Limit::per_second(9).name("queries"));
+    let rules = |pattern| {
+        tower_sentinel::Rules::builder().rule(pattern, Limit::per_second(9).name("queries"))
+    };
     let sentinel = tower_sentinel::Sentinel::new(rules("db.query")).unwrap();
     drop(sentinel.enter("db.query"));
 
     sentinel.reload(rules("db.query")).unwrap();
     assert_eq!(sentinel.diagnostics(), []);
     sentinel.reload(rules("db.qeury")).unwrap();
-    assert_eq!(sentinel.diagnostics()[0].kind, DiagnosticKind::NeverMatched);
+    assert_eq!(sentinel.diagnostics()[0].kind, tower_sentinel::DiagnosticKind::NeverMatched);
 }
