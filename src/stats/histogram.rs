@@ -1,3 +1,5 @@
+use std::array;
+use std::ops::Add;
 use std::time::Duration;
 
 use crate::clock::Nanos;
@@ -17,6 +19,8 @@ pub(super) fn range_of(rt: Nanos) -> usize {
 }
 
 /// How many response times fell in each of a fixed set of ranges, from 100 µs to 60 s.
+///
+/// Histograms add up, which gives percentiles over several resources.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RtHistogram(pub(super) [u64; RANGES]);
 
@@ -32,7 +36,9 @@ impl RtHistogram {
     ///
     /// The estimate lies in the same range as the true value, and is at most 60 s.
     pub fn percentile(&self, percent: f64) -> Option<Duration> {
-        let mut rank = self.0.iter().sum::<u64>() as f64 * (percent / 100.0).clamp(0.0, 1.0);
+        // Dividing last keeps a whole rank whole: 100 × 0.07 is a little more than 7.
+        let calls = self.0.iter().sum::<u64>() as f64;
+        let mut rank = (calls * percent / 100.0).clamp(0.0, calls);
         let mut lower = Duration::ZERO;
         for (bound, count) in self.ranges() {
             let upper = bound.unwrap_or(lower);
@@ -43,5 +49,13 @@ impl RtHistogram {
             lower = upper;
         }
         None
+    }
+}
+
+impl Add for RtHistogram {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(array::from_fn(|range| self.0[range].saturating_add(other.0[range])))
     }
 }
