@@ -1,0 +1,92 @@
+//! A small shop behind a `SentinelLayer`, and traffic that shows what its rules do.
+//!
+//! ```text
+//! cargo run --example demo --all-features
+//! ```
+
+mod client;
+mod screen;
+mod shop;
+mod tour;
+
+use std::error::Error;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::net::TcpListener;
+use tower_sentinel::{SentinelLayer, TrustedProxies, dashboard, metrics};
+
+/// Serves a small shop behind tower-sentinel, sends it traffic, and shows what happens.
+#[derive(Parser)]
+#[command(name = "demo")]
+struct Options {
+    /// The address to serve on. Port 0 takes any free port.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+
+    /// Sends no traffic, so that you can send your own.
+    #[arg(long)]
+    no_traffic: bool,
+
+    /// Believes X-Forwarded-For from this address or range. May be repeated.
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    trust_proxy: Vec<String>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Options::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(options: Options) -> Result<(), Box<dyn Error>> {
+    screen::show_logs();
+    let layer = layer(&options)?;
+    let sentinel = layer.sentinel().clone();
+    let app = shop::router()
+        .layer(layer)
+        .route("/metrics", metrics::route(&sentinel))
+        .nest_service("/sentinel", dashboard::router(&sentinel));
+
+    let listener = TcpListener::bind(options.listen)
+        .await
+        .map_err(|error| format!("cannot listen on {}: {error}", options.listen))?;
+    let address = listener.local_addr()?;
+
+    let (narrator, story) = std::sync::mpsc::channel();
+    if !options.no_traffic {
+        let target = over_loopback(address)
+            .ok_or("traffic goes to loopback only; listen there, or add --no-traffic")?;
+        tokio::spawn(tour::run(client::Client::new(target), narrator));
+    }
+    screen::start(sentinel, address, story);
+
+    axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+    Ok(())
+}
+
+fn layer(options: &Options) -> Result<SentinelLayer, Box<dyn Error>> {
+    let builder = SentinelLayer::builder(shop::rules());
+    let mut layer = builder.build()?;
+    if !options.trust_proxy.is_empty() {
+        layer = layer.trust_proxies(TrustedProxies::ranges(&options.trust_proxy)?);
+    }
+    Ok(layer)
+}
+
+/// Where this machine reaches a listener through loopback, if it does.
+fn over_loopback(mut address: SocketAddr) -> Option<SocketAddr> {
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    address.ip().is_loopback().then_some(address)
+}

@@ -1,0 +1,76 @@
+//! The shop's routes, and the rules that protect them.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::response::sse::{Event, Sse};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::stream::{self, Stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{interval, sleep};
+use tower_sentinel::{Breaker, Key, Limit, Rules, RulesBuilder};
+
+pub(crate) fn rules() -> RulesBuilder {
+    let per_client = Limit::per_second(100).by(Key::header("x-api-key")).skip_missing();
+    let breaker =
+        Breaker::error_ratio(0.5).over(Duration::from_secs(5)).open_for(Duration::from_secs(4));
+    Rules::builder()
+        .rule("/search", Limit::per_second(100).name("search"))
+        .rule("/orders/{id}", per_client.name("orders"))
+        .rule("/pay", breaker.name("payments"))
+        .rule("/report", Limit::in_flight(4).name("reports"))
+        .rule("POST /login", Limit::per_minute(5).by(Key::ClientIp).name("login"))
+        .rule("/events", Limit::in_flight(8).name("streams"))
+        .exempt("/healthz")
+}
+
+pub(crate) fn router() -> Router {
+    Router::new()
+        .route("/orders/{id}", get(order))
+        .route("/login", post("Welcome back.\n"))
+        .route("/search", get("Three teapots and a kettle.\n"))
+        .route("/report", get(report))
+        .route("/pay", get(pay))
+        .route("/events", get(events))
+        .route("/healthz", get("ok\n"))
+}
+
+async fn order(Path(id): Path<String>) -> Json<Value> {
+    Json(json!({ "id": id, "state": "shipped" }))
+}
+
+#[derive(Deserialize)]
+struct Report {
+    #[serde(default)]
+    ms: u64,
+}
+
+async fn report(Query(Report { ms }): Query<Report>) -> String {
+    sleep(Duration::from_millis(ms)).await;
+    format!("Sales are up, found after {ms} ms.\n")
+}
+
+#[derive(Deserialize)]
+struct Payment {
+    status: Option<u16>,
+}
+
+async fn pay(Query(Payment { status }): Query<Payment>) -> Response {
+    match StatusCode::from_u16(status.unwrap_or(200)) {
+        Ok(status) if !status.is_informational() => status.into_response(),
+        _ => (StatusCode::BAD_REQUEST, "`status` must be from 200 to 999\n").into_response(),
+    }
+}
+
+async fn events() -> Sse<impl Stream<Item = Result<Event, Infallible>>> {
+    let start = (interval(Duration::from_secs(1)), 1_u64);
+    Sse::new(stream::unfold(start, |(mut seconds, number)| async move {
+        seconds.tick().await;
+        Some((Ok(Event::default().data(format!("order {number}"))), (seconds, number + 1)))
+    }))
+}
