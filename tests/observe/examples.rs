@@ -1,0 +1,95 @@
+//! The examples, as programs.
+
+use axum::body::Body;
+use axum::http::Request;
+use headers::{Authorization, HeaderMapExt};
+use serde_json::Value;
+
+use crate::programs::Program;
+use crate::prometheus::Prometheus;
+use crate::support::{eventually, get, send};
+
+async fn snapshot(demo: &Program) -> Value {
+    send(get(&format!("http://{}/sentinel/api/snapshot", demo.announced))).await.json()
+}
+
+#[tokio::test]
+#[ignore = "needs Prometheus, and builds the demo"]
+async fn prometheus_counts_exactly_the_requests_sent_to_the_demo() {
+    let demo = Program::example("demo", |command| command.arg("--no-traffic"));
+    let prometheus = Prometheus::scraping(&demo.announced).await;
+
+    let mut statuses = Vec::new();
+    for (path, times) in [("/search", 400), ("/pay?status=500", 25), ("/orders/7", 30)] {
+        for _ in 0..times {
+            statuses.push(send(get(&format!("http://{}{path}", demo.announced))).await.status);
+        }
+    }
+    let answered =
+        |codes: &[u16]| statuses.iter().filter(|it| codes.contains(&it.as_u16())).count();
+    assert!(answered(&[503]) > 0, "the breaker should have opened");
+
+    for (query, expected) in [
+        ("sum(sentinel_requests_total)", 455),
+        (r#"sum(sentinel_requests_total{resource="/orders/{id}"})"#, 30),
+        (r#"sum(sentinel_requests_total{outcome="block"})"#, answered(&[429, 503])),
+        (r#"sentinel_rule_refusals_total{rule="search"}"#, answered(&[429])),
+        ("sum(sentinel_exceptions_total)", answered(&[500])),
+        ("sum(sentinel_response_time_seconds_count)", answered(&[200, 500])),
+        ("sum(sentinel_requests_in_flight)", 0),
+    ] {
+        prometheus.finds(query, expected).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "builds the demo, and follows its tour for most of a minute"]
+async fn the_tour_clips_a_burst_holds_a_client_back_and_trips_a_breaker_that_recovers() {
+    let demo = Program::example("demo", |command| command);
+    let rule = async |name: &str| {
+        let rules = snapshot(&demo).await["rules"]["items"].take();
+        rules.as_array().unwrap().iter().find(|rule| rule["name"] == name).unwrap().clone()
+    };
+    for name in ["search", "orders"] {
+        eventually(async || rule(name).await["refused"] != 0, true).await;
+    }
+    for state in ["open", "closed"] {
+        eventually(async || rule("payments").await["breaker"].take(), state).await;
+    }
+    assert_eq!(snapshot(&demo).await["diagnostics"]["total"], 0);
+}
+
+#[tokio::test]
+#[ignore = "builds the demo"]
+async fn the_demo_tells_clients_apart_only_behind_a_trusted_proxy() {
+    for (trusted, expected) in [("127.0.0.0/8", 200), ("10.0.0.0/8", 429)] {
+        let arguments = ["--no-traffic", "--trust-proxy", trusted];
+        let demo = Program::example("demo", |command| command.args(arguments));
+        let log_in = async |client| {
+            let request = Request::post(format!("http://{}/login", demo.announced));
+            send(request.header("x-forwarded-for", client).body(Body::empty()).unwrap())
+                .await
+                .status
+        };
+        for _ in 0..5 {
+            assert_eq!(log_in("203.0.113.1").await, 200);
+        }
+        assert_eq!(log_in("203.0.113.1").await, 429);
+        assert_eq!(log_in("203.0.113.2").await, expected);
+    }
+}
+
+#[tokio::test]
+#[ignore = "builds the example"]
+async fn the_guarded_dashboard_shows_nothing_without_the_password() {
+    let example = Program::example("dashboard_auth", |it| it.env("ADMIN_PASSWORD", "teapot"));
+    for path in ["sentinel", "sentinel/", "sentinel/api/snapshot", "metrics"] {
+        for (password, status) in [(None, 401), (Some("kettle"), 401), (Some("teapot"), 200)] {
+            let mut request = get(&format!("http://{}/admin/{path}", example.announced));
+            if let Some(password) = password {
+                request.headers_mut().typed_insert(Authorization::basic("admin", password));
+            }
+            assert_eq!(send(request).await.status, status, "{path} with {password:?}");
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The metrics, the dashboard and the demo, as their users see them.
+//!
+//! The ignored tests need `chromedriver`, `chromium`, `prometheus` and `promtool` on the `PATH`.
+#![cfg(all(feature = "dashboard", feature = "metrics"))]
+
+mod api;
+mod browser;
+mod examples;
+mod histogram;
+mod metrics;
+mod page;
+mod programs;
+mod prometheus;
+mod support;
