@@ -37,9 +37,15 @@ mod cluster;
 #[cfg(feature = "config")]
 pub mod config;
 mod control;
+#[cfg(feature = "dashboard")]
+pub mod dashboard;
 mod engine;
 mod http;
 mod layer;
+#[cfg(feature = "metrics")]
+pub mod metrics;
+#[cfg(any(feature = "dashboard", feature = "metrics"))]
+mod offload;
 mod per_thread;
 mod rule;
 mod service;

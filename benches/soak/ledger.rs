@@ -60,7 +60,9 @@ impl Ledger {
             });
             let total = ours.map(|stats| stats.total).reduce(|a, b| a + b).unwrap();
             let [passed, failed, refused, unanswered] = *counts;
-            println!("{resource}: {passed} passed, {failed} failed, {refused} refused, {unanswered} left");
+            println!(
+                "{resource}: {passed} passed, {failed} failed, {refused} refused, {unanswered} left"
+            );
 
             assert_eq!(*excesses, 0, "{resource} exceeded its limit");
             assert_eq!(total.exception, failed, "{resource}");

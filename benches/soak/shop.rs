@@ -13,11 +13,13 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 use tower_sentinel::{
-    Adaptive, Breaker, Key, Limit, RedisStore, Rule, RuleKind, Rules, Sentinel, SentinelLayer, metrics,
+    Adaptive, Breaker, Key, Limit, RedisStore, Rule, RuleKind, Rules, Sentinel, SentinelLayer,
+    metrics,
 };
 
 /// The most that each of these may admit in a second, under any version of the rules.
-pub const RATES: [(&str, u32); 4] = [("/shared", 400), ("/keyed", 5), ("/cluster", 100), ("job", 300)];
+pub const RATES: [(&str, u32); 4] =
+    [("/shared", 400), ("/keyed", 5), ("/cluster", 100), ("job", 300)];
 
 const SLOTS: u32 = 4;
 
@@ -26,7 +28,8 @@ static MOST_RUNNING: AtomicU32 = AtomicU32::new(0);
 
 /// The rules in a random order, with limits that vary, and some that come and go.
 pub fn rules() -> Rules {
-    let [shared, keyed, cluster, job] = RATES.map(|(_, most)| Limit::per_second(fastrand::u32(most * 3 / 4..=most)));
+    let [shared, keyed, cluster, job] =
+        RATES.map(|(_, most)| Limit::per_second(fastrand::u32(most * 3 / 4..=most)));
     let short = Duration::from_millis(200);
     let mut rules: Vec<(&str, Rule)> = vec![
         ("/shared", shared.into()),
@@ -45,7 +48,11 @@ pub fn rules() -> Rules {
         rules.push(("*", Limit::per_minute(10).by(Key::Resource).max_keys(2_000).shadow().into()));
     }
     fastrand::shuffle(&mut rules);
-    rules.into_iter().fold(Rules::builder(), |all, (resource, rule)| all.rule(resource, rule)).build().unwrap()
+    rules
+        .into_iter()
+        .fold(Rules::builder(), |all, (resource, rule)| all.rule(resource, rule))
+        .build()
+        .unwrap()
 }
 
 async fn slow() {
@@ -87,7 +94,10 @@ pub async fn serve(redis: &str) -> (SocketAddr, Sentinel) {
 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+    tokio::spawn(
+        axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>())
+            .into_future(),
+    );
     (address, sentinel)
 }
 

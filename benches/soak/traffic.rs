@@ -50,11 +50,15 @@ impl World {
             "reload" => self.sentinel.reload(shop::rules()).unwrap(),
             "scrape" => assert!(self.get("/metrics", "").await == Seen::Passed),
             "new keys" => self.ledger.note("/keyed", self.get("/keyed", &unique).await, None),
-            "new paths" => self.ledger.note("made up", self.get(&format!("/{unique}"), "").await, None),
+            "new paths" => {
+                self.ledger.note("made up", self.get(&format!("/{unique}"), "").await, None)
+            }
             "new threads" => {
                 let world = self.clone();
                 // The entries end on this thread, after their own is gone.
-                spawn_blocking(|| thread::spawn(move || world.work()).join().unwrap()).await.unwrap();
+                spawn_blocking(|| thread::spawn(move || world.work()).join().unwrap())
+                    .await
+                    .unwrap();
             }
             "/hang" => {
                 let seen = timeout(Duration::from_millis(50), self.get(role, "")).await;
@@ -67,7 +71,11 @@ impl World {
     fn work(&self) -> Vec<tower_sentinel::Entry> {
         let enter = |name: &str, counted_as| {
             let (sent, entry) = (Instant::now(), self.sentinel.enter(name).ok());
-            self.ledger.note(counted_as, if entry.is_some() { Seen::Passed } else { Seen::Refused }, Some(sent));
+            self.ledger.note(
+                counted_as,
+                if entry.is_some() { Seen::Passed } else { Seen::Refused },
+                Some(sent),
+            );
             entry
         };
         let both = |_| [enter("job", "job"), enter(&format!("#{}", fastrand::u64(..)), "made up")];
@@ -75,7 +83,12 @@ impl World {
     }
 }
 
-pub fn start(address: SocketAddr, sentinel: &Sentinel, ledger: &Arc<Ledger>, end: Instant) -> JoinSet<()> {
+pub fn start(
+    address: SocketAddr,
+    sentinel: &Sentinel,
+    ledger: &Arc<Ledger>,
+    end: Instant,
+) -> JoinSet<()> {
     // Each role, how many play it, and their pause in milliseconds.
     const CAST: [(&str, usize, u64); 13] = [
         ("/shared", 4, 4),

@@ -11,11 +11,12 @@ mod tour;
 
 use std::error::Error;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use tokio::net::TcpListener;
-use tower_sentinel::{SentinelLayer, TrustedProxies, dashboard, metrics};
+use tower_sentinel::{RedisStore, Rules, SentinelLayer, TrustedProxies, dashboard, metrics};
 
 /// Serves a small shop behind tower-sentinel, sends it traffic, and shows what happens.
 #[derive(Parser)]
@@ -32,6 +33,14 @@ struct Options {
     /// Believes X-Forwarded-For from this address or range. May be repeated.
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     trust_proxy: Vec<String>,
+
+    /// Takes the rules from this TOML or JSON file, and follows its changes.
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+
+    /// Keeps cluster rules in this Redis. Without --rules, the limit on /search becomes one.
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
 }
 
 #[tokio::main]
@@ -49,6 +58,9 @@ async fn run(options: Options) -> Result<(), Box<dyn Error>> {
     screen::show_logs();
     let layer = layer(&options)?;
     let sentinel = layer.sentinel().clone();
+    if let Some(file) = &options.rules {
+        tokio::spawn(sentinel.watch(file));
+    }
     let app = shop::router()
         .layer(layer)
         .route("/metrics", metrics::route(&sentinel))
@@ -72,7 +84,14 @@ async fn run(options: Options) -> Result<(), Box<dyn Error>> {
 }
 
 fn layer(options: &Options) -> Result<SentinelLayer, Box<dyn Error>> {
-    let builder = SentinelLayer::builder(shop::rules());
+    let rules = match &options.rules {
+        Some(file) => Rules::from_file(file)?,
+        None => shop::rules(options.redis.is_some()).build()?,
+    };
+    let mut builder = SentinelLayer::builder(rules);
+    if let Some(url) = &options.redis {
+        builder = builder.redis(RedisStore::new(url, "demo")?);
+    }
     let mut layer = builder.build()?;
     if !options.trust_proxy.is_empty() {
         layer = layer.trust_proxies(TrustedProxies::ranges(&options.trust_proxy)?);

@@ -15,12 +15,13 @@ use serde_json::{Value, json};
 use tokio::time::{interval, sleep};
 use tower_sentinel::{Breaker, Key, Limit, Rules, RulesBuilder};
 
-pub(crate) fn rules() -> RulesBuilder {
+pub(crate) fn rules(has_redis: bool) -> RulesBuilder {
+    let search = Limit::per_second(100).name("search");
     let per_client = Limit::per_second(100).by(Key::header("x-api-key")).skip_missing();
     let breaker =
         Breaker::error_ratio(0.5).over(Duration::from_secs(5)).open_for(Duration::from_secs(4));
     Rules::builder()
-        .rule("/search", Limit::per_second(100).name("search"))
+        .rule("/search", if has_redis { search.cluster() } else { search })
         .rule("/orders/{id}", per_client.name("orders"))
         .rule("/pay", breaker.name("payments"))
         .rule("/report", Limit::in_flight(4).name("reports"))

@@ -43,8 +43,7 @@ impl Connector {
         #[cfg(feature = "redis-tls")]
         if matches!(single.addr(), redis::ConnectionAddr::TcpTls { .. }) {
             // `redis` panics if rustls has no provider. One that the application chose stays.
-            #[expect(deprecated)]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             let root_cert = store.root_certificate.clone();
             let certificates = redis::TlsCertificates { client_tls: None, root_cert };
             return Ok(match store.is_cluster {

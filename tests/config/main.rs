@@ -5,7 +5,6 @@
 mod errors;
 mod format;
 mod import;
-mod load_time;
 mod properties;
 mod reload;
 mod sources;

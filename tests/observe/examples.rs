@@ -93,3 +93,32 @@ async fn the_guarded_dashboard_shows_nothing_without_the_password() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server, and builds the demo"]
+async fn two_demos_follow_one_file_and_share_its_quota() {
+    let (redis, folder) = (crate::redis_server::Server::new(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("rules.toml");
+    let write = |limit| {
+        let text = format!("[[rule]]\nresource = '/search'\nrate = '{limit}/h'\ncluster = true\n");
+        std::fs::write(&file, text).unwrap();
+    };
+    write(3);
+    let arguments = ["--no-traffic", "--rules", file.to_str().unwrap(), "--redis", &redis.url()];
+    let demos = [(); 2].map(|()| Program::example("demo", |command| command.args(arguments)));
+
+    for (limit, more) in [(3, 3), (5, 2)] {
+        write(limit);
+        for demo in &demos {
+            eventually(async || snapshot(demo).await["cluster"]["connected"].take(), true).await;
+            eventually(async || snapshot(demo).await["rules"]["items"][0]["limit"].take(), limit)
+                .await;
+        }
+        let mut admitted = 0;
+        for demo in demos.iter().cycle().take(10) {
+            let response = send(get(&format!("http://{}/search", demo.announced))).await;
+            admitted += i32::from(response.status == 200);
+        }
+        assert_eq!(admitted, more);
+    }
+}

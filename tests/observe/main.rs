@@ -11,4 +11,7 @@ mod metrics;
 mod page;
 mod programs;
 mod prometheus;
+#[expect(dead_code, reason = "the tests of cluster rules use the rest")]
+#[path = "../cluster/server.rs"]
+mod redis_server;
 mod support;

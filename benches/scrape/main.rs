@@ -1,10 +1,6 @@
 //! Measures what it costs to watch 5,000 busy resources: memory, the time of a scrape and of a
 //! dashboard refresh, and the delay that they cause to requests.
 //!
-//! ```text
-//! cargo run --release --example scrape_cost --features metrics,dashboard
-//! ```
-//!
 //! The server has one executor thread, so any work done on that thread shows as delay. Memory is
 //! read from Linux's `/proc`.
 

@@ -1,8 +1,8 @@
+//! The time to parse 10,000 rules and put them in force.
+
 use std::time::Instant;
 
-use tower_sentinel::{Breaker, Key, Limit, Rule, Rules};
-
-use crate::engine;
+use tower_sentinel::{Breaker, Key, Limit, Rule, Rules, Sentinel};
 
 /// Ten thousand rules of four kinds, each on its own route.
 fn rules(raise: u32) -> Rules {
@@ -18,9 +18,7 @@ fn rules(raise: u32) -> Rules {
     (0..10_000).fold(Rules::builder(), |all, n| all.rule(route(n), rule(n))).build().unwrap()
 }
 
-#[test]
-#[ignore = "prints timings; run it with --release and --nocapture"]
-fn ten_thousand_rules_load() {
+fn main() {
     let new = rules(0);
     let formats = [
         ("TOML", new.to_toml(), Rules::from_toml as fn(&str) -> _),
@@ -30,7 +28,7 @@ fn ten_thousand_rules_load() {
         for (before, old) in [("no", Rules::default()), ("the same", rules(0)), ("other", rules(1))]
         {
             let load = |_| {
-                let (sentinel, _) = engine(old.clone());
+                let sentinel = Sentinel::new(old.clone()).unwrap();
                 // A reload frees the rules from two reloads ago.
                 sentinel.reload(old.clone()).unwrap();
                 let start = Instant::now();
