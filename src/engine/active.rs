@@ -90,8 +90,11 @@ impl ActiveRule {
     ) -> Result<Self, RuleError> {
         let blame = |fault: Fault| fault.in_rule(index, &rule);
         if rule.limit().is_some_and(|limit| limit.cluster) && !engine.has_store() {
-            let problem =
-                "needs a store; turn on the `redis` feature and add `.redis(..)` to the builder";
+            let problem = if cfg!(feature = "redis") {
+                "needs a Redis; add `.redis(..)` to the builder"
+            } else {
+                "needs a Redis; turn on the `redis` feature, and add `.redis(..)` to the builder"
+            };
             return Err(blame(Fault::new("cluster", problem)));
         }
         let patterns = rule.patterns().map_err(blame)?;

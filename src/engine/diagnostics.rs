@@ -116,7 +116,8 @@ impl Sentinel {
             .collect();
         #[cfg(feature = "redis")]
         if let Some(cause) = self.0.link.as_ref().and_then(|link| link.health.fault()) {
-            let message = format!("Redis is away, so cluster rules are decided locally: {cause}");
+            let message =
+                format!("Redis can't be used, so cluster rules are decided locally: {cause}");
             all.push(Diagnostic { kind: DiagnosticKind::StoreUnreachable, rule: None, message });
         }
         for rule in &self.0.current().rules {

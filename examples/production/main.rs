@@ -1,4 +1,9 @@
-//! An API behind one proxy, on several replicas.
+//! An API behind one proxy, on several replicas, with rules that change live, metrics and a test.
+//!
+//! ```sh
+//! cd examples/production
+//! cargo run --example production --all-features -- 127.0.0.1:3000 redis://127.0.0.1:6379
+//! ```
 
 use std::net::SocketAddr;
 
@@ -19,11 +24,14 @@ fn app(layer: SentinelLayer) -> Router {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let store = RedisStore::new(&std::env::var("REDIS_URL")?, "shop")?.replicas(3);
+    let [_, address, redis] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("expected an address to listen on, and the URL of a Redis".into());
+    };
+    let store = RedisStore::new(redis, "shop")?.replicas(3);
     let layer = SentinelLayer::builder(Rules::from_file("rules.toml")?).redis(store).build()?;
     tokio::spawn(layer.sentinel().watch("rules.toml"));
 
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
+    let listener = tokio::net::TcpListener::bind(address).await?;
     axum::serve(listener, app(layer).into_make_service_with_connect_info::<SocketAddr>()).await?;
     Ok(())
 }
@@ -33,8 +41,9 @@ async fn each_client_gets_its_limit() -> Result<(), BoxError> {
     use axum::{body::Body, http::Request};
     use tower::ServiceExt;
 
-    let rules = Rules::from_file("rules.toml")?.local();
-    let app = app(SentinelLayer::builder(rules).clock(tower_sentinel::ManualClock::new()).build()?);
+    let rules = Rules::from_toml(include_str!("rules.toml"))?.local();
+    let app =
+        app(SentinelLayer::builder(rules).clock(tower_sentinel::ManualClock::new()).build()?);
     for (method, path, header, value, limit) in [
         ("POST", "/login", "x-forwarded-for", "203.0.113.1", 5),
         ("POST", "/login", "x-forwarded-for", "203.0.113.2", 5),
