@@ -1,5 +1,6 @@
 //! The ways to decide, one to a file, and where their state is kept.
 
+mod adaptive;
 mod breaker;
 mod chain;
 mod deny;
@@ -11,6 +12,7 @@ mod pool;
 mod rate;
 mod setup;
 mod store;
+mod system;
 mod table;
 mod warm_up;
 

@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::adaptive::Adaptive;
 use super::breaker::{self, Breaker, SharedBreaker};
 use super::deny::Deny;
 use super::gate::Guarded;
@@ -12,10 +13,11 @@ use super::pace::Pace;
 use super::pool::Notice;
 use super::rate::{self, Rate, SharedRate};
 use super::store::Store;
+use super::system::{Cpu, Load, MeanRt, System};
 use super::warm_up::WarmUp;
 use super::{Control, Gate, Observer};
 use crate::clock::{Nanos, nanos};
-use crate::rule::{Action, BreakerSpec, Fault, LimitSpec, Rule, Window};
+use crate::rule::{Action, BreakerSpec, Fault, LimitSpec, Rule, Signal, Window};
 use crate::sync::Mutex;
 use crate::window::{Expiry, Span};
 
@@ -46,9 +48,8 @@ impl Memory {
                 None => setup.guard(InFlight),
             },
             Action::Breaker(breaker) => setup.breaker(breaker),
-            Action::Adaptive(_) | Action::System(_) => {
-                return Err(Fault::new("adaptive", "is not available"));
-            }
+            Action::Adaptive(adaptive) => setup.guard(Adaptive::new(adaptive)),
+            Action::System(system) => setup.system(system.signal)?,
             Action::Deny(()) => Arc::new(Deny(setup.observer)),
         })
     }
@@ -121,6 +122,22 @@ impl Setup<'_> {
                 .map_or(0.0, |_| period as f64 / f64::from(limit.amount.max(1))),
             memory: nanos(Duration::from_nanos(period).saturating_mul(periods_to_fill))
                 .min(1 << 61),
+        })
+    }
+
+    fn system(&self, signal: Signal) -> Result<Arc<dyn Gate>, Fault> {
+        Ok(match signal {
+            Signal::MeanRt(time) => {
+                self.guard(System { gauge: MeanRt, threshold: nanos(time) as f64 })
+            }
+            Signal::Load(threshold) => {
+                let gauge = Load::open().map_err(|why| Fault::new("system.load", why))?;
+                self.guard(System { gauge, threshold })
+            }
+            Signal::Cpu(threshold) => {
+                let gauge = Cpu::open().map_err(|why| Fault::new("system.cpu", why))?;
+                self.guard(System { gauge, threshold })
+            }
         })
     }
 

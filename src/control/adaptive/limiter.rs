@@ -1,0 +1,169 @@
+//! The calls in flight, and the change between watching and searching.
+
+use super::sample::Ended;
+use super::search::Search;
+use super::watch::{PIONEERS, Watch};
+use crate::clock::{Nanos, SECOND};
+use crate::control::{End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
+
+/// While the service copes, the limit is this, or so many times what is usually in flight. It
+/// bounds the backlog that can build up before the response times tell.
+const OPEN_LIMIT: (u32, f64) = (1000, 4.0);
+/// If no call starts or ends for this long, and this many response times, one more may try.
+const SILENCE: (Nanos, f64) = (SECOND, 8.0);
+/// How long an unused limiter is worth keeping.
+const REMEMBER_FOR: Nanos = 60 * SECOND;
+
+/// A ticket holds the crowd at admission, and above it the group that the call belongs to: none,
+/// the pioneers, or the trial of that number.
+const NO_GROUP: u32 = 0;
+const PIONEER: u32 = u32::MAX;
+
+/// What a rule asks of its limiter.
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    pub(crate) min: u32,
+    pub(crate) max: u32,
+    /// Whether a signal is over its threshold. With `None`, the limiter judges for itself.
+    pub(crate) alarm: Option<bool>,
+}
+
+#[derive(Default)]
+pub(crate) struct Limiter {
+    in_flight: u32,
+    pioneers: u32,
+    trial: u32,
+    /// When a call last started or ended.
+    moved_at: Nanos,
+    watch: Watch,
+    search: Option<Search>,
+}
+
+impl Limiter {
+    pub(crate) fn in_flight(&self) -> u32 {
+        self.in_flight
+    }
+
+    #[inline]
+    fn limit(&self, policy: Policy) -> Option<u32> {
+        let limit = match &self.search {
+            Some(search) => search.limit,
+            None if policy.alarm.is_some() => return None,
+            None => {
+                let usual = self.watch.usual().filter(|_| !self.watch.is_young());
+                OPEN_LIMIT.0.max(usual.map_or(0, |usual| (OPEN_LIMIT.1 * usual.crowd) as u32))
+            }
+        };
+        Some(limit.min(policy.max).max(policy.min))
+    }
+
+    #[inline]
+    pub(crate) fn check(&mut self, policy: Policy, now: Nanos) -> Verdict {
+        if self.search.is_some() {
+            self.go_on_searching(policy, now);
+        } else {
+            let backlog = self.watch.finds_backlog(now, self.in_flight);
+            if policy.alarm.unwrap_or(backlog) {
+                self.start_searching(now, 0);
+            }
+        }
+        match self.limit(policy) {
+            Some(limit) if self.in_flight >= limit => {
+                match &mut self.search {
+                    Some(search) => search.note_refusal(now),
+                    // Meeting a `max` that the user chose is no sign of trouble.
+                    None if limit == policy.max => {}
+                    None => self.start_searching(now, limit),
+                }
+                Verdict::Refuse(Retry::soon(now))
+            }
+            _ => Verdict::Admit,
+        }
+    }
+
+    /// `full` is the open limit if that was reached, or else 0.
+    ///
+    /// Does nothing while the service has not yet shown what it can do.
+    #[cold]
+    fn start_searching(&mut self, now: Nanos, full: u32) {
+        if let (Some(usual), Some(recent)) = (self.watch.usual(), self.watch.recent()) {
+            let search = self.search.insert(Search::new(now, usual, recent.rate()));
+            search.limit = search.limit.max(full);
+            if full > 0 && self.watch.is_young() {
+                // The service may never have been seen without a long queue.
+                search.probe_blindly(f64::from(full) / 8.0);
+            }
+            self.next_trial();
+        }
+    }
+
+    fn go_on_searching(&mut self, policy: Policy, now: Nanos) {
+        let (Some(limit), Some(search)) = (self.limit(policy), &mut self.search) else { return };
+        let alarm = policy.alarm == Some(true);
+        // Shedding clears an alarm by itself, so that alone must not open the door again.
+        if !alarm && self.in_flight < limit && search.is_over(now) {
+            self.watch.resume(search.latest);
+            self.search = None;
+        } else if let Some(sample) = search.trial.result(now) {
+            search.conclude(now, sample, limit, alarm);
+            self.next_trial();
+        } else if self.in_flight >= limit
+            && now.saturating_sub(self.moved_at) >= search.span(SILENCE)
+        {
+            // Calls that never end must not shut everyone out for good.
+            search.limit = self.in_flight.saturating_add(1);
+        }
+    }
+
+    fn next_trial(&mut self) {
+        self.trial = self.trial % (PIONEER - 1) + 1;
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self, now: Nanos) -> Ticket {
+        self.in_flight += 1;
+        self.moved_at = now;
+        let group = if self.search.as_mut().is_some_and(|search| search.trial.join(now)) {
+            self.trial
+        } else if self.pioneers < PIONEERS {
+            self.pioneers += 1;
+            PIONEER
+        } else {
+            NO_GROUP
+        };
+        Ticket { due: Stage::Responded, value: u64::from(group) << 32 | u64::from(self.in_flight) }
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, now: Nanos, ticket: u64, end: End) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        self.moved_at = now;
+        let (group, crowd) = ((ticket >> 32) as u32, ticket as u32);
+        let call = match end {
+            End::Withdrawn | End::Ran { outcome: Some(Outcome::Ignored), .. } => None,
+            End::Ran { rt, outcome } => {
+                let served = matches!(outcome, Some(Outcome::Success | Outcome::ClientError));
+                Some(Ended { rt, crowd, served })
+            }
+        };
+        if group == PIONEER {
+            match call.filter(|call| call.served) {
+                Some(call) => self.watch.pioneer_is_back(call.rt),
+                None => self.pioneers -= 1,
+            }
+        }
+        match (&mut self.search, call) {
+            (Some(search), _) if group == self.trial => search.trial.leave(call),
+            (None, Some(call)) => self.watch.record(call),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn is_idle(&self, now: Nanos) -> bool {
+        self.in_flight == 0 && (self.pioneers == 0 || now >= self.moved_at + REMEMBER_FOR)
+    }
+
+    pub(crate) fn usage(&self, policy: Policy) -> Option<Usage> {
+        Some(Usage { limit: self.limit(policy)?, used: self.in_flight, frees_at: 0 })
+    }
+}

@@ -1,0 +1,97 @@
+//! One measurement of the service under one limit.
+//!
+//! Calls join when they are admitted, and the trial then waits for them to end. Taking the calls
+//! that end in some period would favour the quick ones, and mix in those of the limit before.
+
+use super::sample::{Ended, Means, Sample};
+use crate::clock::{Nanos, SECOND};
+
+const SHORTEST: Nanos = SECOND / 20;
+
+pub(super) struct Trial {
+    /// When a limit that was raised has filled up, or has had the time to.
+    filled_at: Nanos,
+    /// When the first call joined. Any backlog has drained by then.
+    opened: Option<Nanos>,
+    closed: Option<Nanos>,
+    least_calls: u32,
+    least_time: Nanos,
+    /// How long to wait for the last few calls.
+    grace: Nanos,
+    pending: u32,
+    pub(super) admitted: u32,
+    /// The refusals while calls could join.
+    pub(super) refused: u32,
+    sample: Sample,
+}
+
+impl Trial {
+    /// A trial that finds the mean to within about a seventh, if times vary as in `expected`.
+    pub(super) fn new(now: Nanos, expected: &Means) -> Self {
+        // The mean of the calls in flight at any moment, among which slow ones are more common.
+        let long_rt = expected.rt * (1.0 + expected.spread);
+        Self {
+            filled_at: now.saturating_add(expected.rt as Nanos),
+            opened: None,
+            closed: None,
+            least_calls: (16.0 + 48.0 * expected.spread) as u32,
+            least_time: SHORTEST.max(expected.rt as Nanos),
+            grace: SHORTEST.max((2.0 * long_rt) as Nanos),
+            pending: 0,
+            admitted: 0,
+            refused: 0,
+            sample: Sample::default(),
+        }
+    }
+
+    /// Says whether a call that is admitted now belongs to the trial.
+    #[inline]
+    pub(super) fn join(&mut self, now: Nanos) -> bool {
+        if self.closed.is_some() || now < self.filled_at {
+            return false;
+        }
+        let open_for = now.saturating_sub(*self.opened.get_or_insert(now));
+        self.admitted = self.admitted.saturating_add(1);
+        self.pending += 1;
+        if self.admitted >= self.least_calls && open_for >= self.least_time {
+            self.closed = Some(now);
+        }
+        true
+    }
+
+    #[inline]
+    pub(super) fn note_refusal(&mut self) {
+        self.filled_at = 0;
+        let is_open = self.opened.is_some() && self.closed.is_none();
+        self.refused = self.refused.saturating_add(is_open.into());
+    }
+
+    /// Takes the end of a call that joined, which is `None` if it says nothing.
+    #[inline]
+    pub(super) fn leave(&mut self, call: Option<Ended>) {
+        self.pending = self.pending.saturating_sub(1);
+        if let Some(call) = call {
+            self.sample.add(call);
+        }
+    }
+
+    pub(super) fn age(&self, now: Nanos) -> Nanos {
+        self.opened.map_or(0, |opened| now.saturating_sub(opened))
+    }
+
+    /// What the trial has found, once it is over.
+    #[inline]
+    pub(super) fn result(&self, now: Nanos) -> Option<Sample> {
+        let (opened, closed) = (self.opened?, self.closed?);
+        let waited = now.saturating_sub(closed);
+        // However many hang, the trial must end some day.
+        let grace = if self.pending <= self.admitted / 16 { 1 } else { 16 };
+        if self.pending > 0 && waited < self.grace.saturating_mul(grace) {
+            return None;
+        }
+        let mut sample = self.sample;
+        let age = waited + closed.saturating_sub(opened) / 2;
+        sample.time += f64::from(self.pending) * age as f64;
+        Some(sample)
+    }
+}

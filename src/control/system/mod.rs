@@ -1,0 +1,82 @@
+//! System protection: the adaptive limit, set off by a signal.
+
+mod cgroup;
+mod host;
+mod mean_rt;
+#[cfg(all(test, unix))]
+mod tests;
+
+pub(super) use host::{Cpu, Load};
+pub(super) use mean_rt::MeanRt;
+
+use super::adaptive::{Limiter, Policy};
+use super::{Ask, Control, End, Ticket, Usage, Verdict};
+use crate::clock::Nanos;
+
+/// The source of a signal, which is read in passing as requests arrive.
+pub(super) trait Gauge: Send + Sync + 'static {
+    /// What is kept from one reading to the next.
+    type Memory: Default + Send + 'static;
+
+    /// The least time between readings.
+    const EVERY: Nanos;
+
+    /// The signal, unless it can't be told right now.
+    fn read(&self, memory: &mut Self::Memory, now: Nanos, in_flight: u32) -> Option<f64>;
+
+    #[inline]
+    fn record(_memory: &mut Self::Memory, _now: Nanos, _end: End) {}
+}
+
+pub(super) struct System<G> {
+    pub(super) gauge: G,
+    pub(super) threshold: f64,
+}
+
+#[derive(Default)]
+pub(super) struct Protection<M> {
+    limiter: Limiter,
+    signal: f64,
+    next_reading: Nanos,
+    memory: M,
+}
+
+impl<G: Gauge> System<G> {
+    #[inline]
+    fn policy(&self, signal: f64) -> Policy {
+        Policy { min: 1, max: u32::MAX, alarm: Some(signal > self.threshold) }
+    }
+}
+
+impl<G: Gauge> Control for System<G> {
+    type State = Protection<G::Memory>;
+
+    #[inline]
+    fn check(&self, state: &mut Self::State, ask: &Ask<'_>) -> Verdict {
+        if ask.now >= state.next_reading {
+            state.next_reading = ask.now + G::EVERY;
+            let signal = self.gauge.read(&mut state.memory, ask.now, state.limiter.in_flight());
+            state.signal = signal.unwrap_or(state.signal);
+        }
+        state.limiter.check(self.policy(state.signal), ask.now)
+    }
+
+    #[inline]
+    fn take(&self, state: &mut Self::State, ask: &Ask<'_>) -> Option<Ticket> {
+        Some(state.limiter.take(ask.now))
+    }
+
+    #[inline]
+    fn release(&self, state: &mut Self::State, ask: &Ask<'_>, ticket: u64, end: End) {
+        G::record(&mut state.memory, ask.now, end);
+        state.limiter.release(ask.now, ticket, end);
+    }
+
+    fn is_idle(&self, state: &Self::State, now: Nanos) -> bool {
+        state.limiter.is_idle(now)
+    }
+
+    fn usage(&self, state: &mut Self::State, _: u32, _: Nanos) -> Option<Usage> {
+        state.limiter.usage(self.policy(state.signal))
+    }
+}
