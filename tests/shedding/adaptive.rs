@@ -75,7 +75,7 @@ fn quick_failures_and_ignored_calls_do_not_move_the_limit() {
 #[test]
 fn cancelled_calls_lower_the_limit_and_free_their_places() {
     let door = shedding(Adaptive::new());
-    let layer = SentinelLayer::new(door.sentinel.clone());
+    let layer = SentinelLayer::with_sentinel(door.sentinel.clone());
     let hangs = |_| std::future::pending::<Result<Response<Body>, Infallible>>();
     let service = layer.layer(service_fn(hangs));
     for _ in 0..100 {

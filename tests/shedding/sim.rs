@@ -10,7 +10,7 @@ use tower_sentinel::{Entry, IntoRules, ManualClock, Outcome, Sentinel};
 
 /// How service times vary around their mean.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Noise {
+pub(crate) enum Noise {
     Constant,
     Exponential,
     /// With σ = 1.
@@ -31,7 +31,7 @@ fn log_normal(rng: &mut Rng, sigma: f64) -> f64 {
 
 impl Noise {
     /// A route, and a time whose mean is 1.
-    pub fn draw(self, rng: &mut Rng) -> (&'static str, f64) {
+    pub(crate) fn draw(self, rng: &mut Rng) -> (&'static str, f64) {
         match self {
             Self::Constant => ("/work", 1.0),
             Self::Exponential => ("/work", exponential(rng)),
@@ -44,43 +44,43 @@ impl Noise {
 
 /// Workers that take calls from one queue, first come first served. Times are in seconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Pool {
-    pub workers: usize,
-    pub time: f64,
-    pub noise: Noise,
+pub(crate) struct Pool {
+    pub(crate) workers: usize,
+    pub(crate) time: f64,
+    pub(crate) noise: Noise,
     /// Whether all calls run at once instead, and slow each other down, as threads do on cores.
-    pub time_sliced: bool,
+    pub(crate) time_sliced: bool,
 }
 
 impl Pool {
-    pub const fn new(workers: usize, time: f64, noise: Noise) -> Self {
+    pub(crate) const fn new(workers: usize, time: f64, noise: Noise) -> Self {
         Self { workers, time, noise, time_sliced: false }
     }
 
-    pub fn capacity(&self) -> f64 {
+    pub(crate) fn capacity(&self) -> f64 {
         self.workers as f64 / self.time
     }
 
-    pub fn unloaded_p99(&self) -> f64 {
+    pub(crate) fn unloaded_p99(&self) -> f64 {
         let mut rng = Rng::with_seed(0);
         p99((0..50_000).map(|_| self.time * self.noise.draw(&mut rng).1).collect())
     }
 
     /// A phase in which calls arrive at `load` times the capacity.
-    pub fn at(self, load: f64, seconds: usize) -> Phase {
+    pub(crate) fn at(self, load: f64, seconds: usize) -> Phase {
         Phase { pool: self, rate: load * self.capacity(), seconds }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Phase {
-    pub pool: Pool,
-    pub rate: f64,
-    pub seconds: usize,
+pub(crate) struct Phase {
+    pub(crate) pool: Pool,
+    pub(crate) rate: f64,
+    pub(crate) seconds: usize,
 }
 
 /// Whatever stands in front of the pool.
-pub trait Door {
+pub(crate) trait Door {
     type Pass;
 
     fn set_time(&mut self, now: Duration);
@@ -91,13 +91,13 @@ pub trait Door {
 
 /// Clones share the engine and its clock.
 #[derive(Clone)]
-pub struct Guarded {
-    pub sentinel: Sentinel,
-    pub clock: ManualClock,
+pub(crate) struct Guarded {
+    pub(crate) sentinel: Sentinel,
+    pub(crate) clock: ManualClock,
 }
 
 impl Guarded {
-    pub fn by(rules: impl IntoRules) -> Self {
+    pub(crate) fn by(rules: impl IntoRules) -> Self {
         let clock = ManualClock::new();
         Self { sentinel: Sentinel::builder(rules).clock(clock.clone()).build().unwrap(), clock }
     }
@@ -124,19 +124,19 @@ impl Door for Guarded {
 }
 
 #[derive(Clone, Default)]
-pub struct Second {
-    pub offered: u32,
-    pub refused: u32,
+pub(crate) struct Second {
+    pub(crate) offered: u32,
+    pub(crate) refused: u32,
     /// The response times of the calls that were answered in this second.
-    pub answers: Vec<f64>,
+    pub(crate) answers: Vec<f64>,
     /// The service time of those calls, over that which the pool has in a second.
-    pub work: f64,
-    pub limit: Option<u32>,
+    pub(crate) work: f64,
+    pub(crate) limit: Option<u32>,
 }
 
-pub struct Run(pub Vec<Second>);
+pub(crate) struct Run(pub(crate) Vec<Second>);
 
-pub fn p99(mut times: Vec<f64>) -> f64 {
+pub(crate) fn p99(mut times: Vec<f64>) -> f64 {
     if times.is_empty() {
         return f64::INFINITY;
     }
@@ -147,15 +147,15 @@ pub fn p99(mut times: Vec<f64>) -> f64 {
 impl Run {
     /// The share of the capacity that went into calls that were answered. Weighing calls by their
     /// work takes out the luck of the draw, and gives nothing for favouring cheap ones.
-    pub fn goodput(&self, span: Range<usize>) -> f64 {
+    pub(crate) fn goodput(&self, span: Range<usize>) -> f64 {
         self.0[span.clone()].iter().map(|second| second.work).sum::<f64>() / span.len() as f64
     }
 
-    pub fn p99(&self, span: Range<usize>) -> f64 {
+    pub(crate) fn p99(&self, span: Range<usize>) -> f64 {
         p99(self.0[span].iter().flat_map(|second| &second.answers).copied().collect())
     }
 
-    pub fn refused(&self, span: Range<usize>) -> f64 {
+    pub(crate) fn refused(&self, span: Range<usize>) -> f64 {
         let sum =
             |of: fn(&Second) -> u32| f64::from(self.0[span.clone()].iter().map(of).sum::<u32>());
         sum(|second| second.refused) / sum(|second| second.offered)
@@ -168,7 +168,12 @@ struct Job {
 }
 
 /// Runs the phases in turn. A caller gives up after `timeout`, but the pool still does its work.
-pub fn simulate<D: Door>(mut door: D, phases: &[Phase], timeout: Option<f64>, seed: u64) -> Run {
+pub(crate) fn simulate<D: Door>(
+    mut door: D,
+    phases: &[Phase],
+    timeout: Option<f64>,
+    seed: u64,
+) -> Run {
     let mut rng = Rng::with_seed(seed);
     let timeout = timeout.map(Duration::from_secs_f64);
     let mut callers = BTreeMap::<u64, (Duration, D::Pass)>::new();

@@ -4,7 +4,7 @@ use super::sample::Ended;
 use super::search::Search;
 use super::watch::{PIONEERS, Watch};
 use crate::clock::{Nanos, SECOND};
-use crate::control::{End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
+use crate::control::{Ask, End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
 
 /// While the service copes, the limit is this, or so many times what is usually in flight. It
 /// bounds the backlog that can build up before the response times tell.
@@ -87,7 +87,7 @@ impl Limiter {
     #[cold]
     fn start_searching(&mut self, now: Nanos, full: u32) {
         if let (Some(usual), Some(recent)) = (self.watch.usual(), self.watch.recent()) {
-            let search = self.search.insert(Search::new(now, usual, recent.rate()));
+            let search = self.search.insert(Search::new(now, usual, recent));
             search.limit = search.limit.max(full);
             if full > 0 && self.watch.is_young() {
                 // The service may never have been seen without a long queue.
@@ -101,8 +101,8 @@ impl Limiter {
         let (Some(limit), Some(search)) = (self.limit(policy), &mut self.search) else { return };
         let alarm = policy.alarm == Some(true);
         // Shedding clears an alarm by itself, so that alone must not open the door again.
-        if !alarm && self.in_flight < limit && search.is_over(now) {
-            self.watch.resume(search.latest);
+        if !alarm && self.in_flight < limit && search.is_over(now, self.in_flight) {
+            self.watch.resume(search.unloaded, search.latest);
             self.search = None;
         } else if let Some(sample) = search.trial.result(now) {
             search.conclude(now, sample, limit, alarm);
@@ -135,15 +135,16 @@ impl Limiter {
     }
 
     #[inline]
-    pub(crate) fn release(&mut self, now: Nanos, ticket: u64, end: End) {
+    pub(in crate::control) fn release(&mut self, ask: &Ask<'_>, ticket: u64, end: End) {
         self.in_flight = self.in_flight.saturating_sub(1);
-        self.moved_at = now;
+        self.moved_at = ask.now;
         let (group, crowd) = ((ticket >> 32) as u32, ticket as u32);
         let call = match end {
             End::Withdrawn | End::Ran { outcome: Some(Outcome::Ignored), .. } => None,
             End::Ran { rt, outcome } => {
                 let served = matches!(outcome, Some(Outcome::Success | Outcome::ClientError));
-                Some(Ended { rt, crowd, served })
+                let resource = ask.request.resource.as_ptr().addr();
+                (served || !self.is_quick(rt)).then_some(Ended { resource, rt, crowd, served })
             }
         };
         if group == PIONEER {
@@ -153,10 +154,16 @@ impl Limiter {
             }
         }
         match (&mut self.search, call) {
-            (Some(search), _) if group == self.trial => search.trial.leave(call),
+            (Some(search), _) if group == self.trial => search.record(call),
             (None, Some(call)) => self.watch.record(call),
             _ => {}
         }
+    }
+
+    /// A call that fails or is cancelled this early says nothing about a queue.
+    fn is_quick(&self, rt: Nanos) -> bool {
+        let usual = self.search.as_ref().map(|search| search.unloaded).or(self.watch.usual());
+        usual.is_some_and(|usual| (rt as f64) < usual.rt / 2.0)
     }
 
     pub(crate) fn is_idle(&self, now: Nanos) -> bool {

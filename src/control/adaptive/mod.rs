@@ -5,6 +5,7 @@
 //! [watches](watch) for a backlog, and only then [searches](search) for the capacity.
 
 mod limiter;
+mod routes;
 mod sample;
 mod search;
 mod trial;
@@ -39,7 +40,7 @@ impl Control for Adaptive {
 
     #[inline]
     fn release(&self, limiter: &mut Limiter, ask: &Ask<'_>, ticket: u64, end: End) {
-        limiter.release(ask.now, ticket, end);
+        limiter.release(ask, ticket, end);
     }
 
     fn is_idle(&self, limiter: &Limiter, now: Nanos) -> bool {

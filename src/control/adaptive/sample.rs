@@ -8,6 +8,8 @@ const MAX_SPREAD: f64 = 15.0;
 /// One call that has ended.
 #[derive(Clone, Copy)]
 pub(super) struct Ended {
+    /// Tells resources apart, and is never zero.
+    pub(super) resource: usize,
     pub(super) rt: Nanos,
     /// How many were in flight once it was admitted.
     pub(super) crowd: u32,
@@ -17,8 +19,8 @@ pub(super) struct Ended {
 
 /// Sums over calls. Times are in nanoseconds.
 ///
-/// A call that was not served adds its time, but no answer to divide the time by. So quick failures
-/// don't make the service look fast, and calls that time out make it look slower than the timeout.
+/// A call that was not served adds its time, but no answer to divide the time by. So failures
+/// don't make the service look fast, and timeouts make it look slower than they allow.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sample {
     pub(super) calls: f64,
@@ -55,6 +57,11 @@ impl Sample {
         }
     }
 
+    /// Adds the time so far of calls that have not ended.
+    pub(super) fn with_pending(self, calls: f64, age: f64) -> Self {
+        Self { time: self.time + calls * age, squares: self.squares + calls * age * age, ..self }
+    }
+
     /// The means, if any call was served.
     pub(super) fn means(&self) -> Option<Means> {
         (self.served >= 1.0).then(|| {
@@ -80,11 +87,6 @@ pub(super) struct Means {
 }
 
 impl Means {
-    /// Answers in a nanosecond, by Little's law. While there is a queue, this is the capacity.
-    pub(super) fn rate(&self) -> f64 {
-        self.crowd / self.rt
-    }
-
     /// How long queues grow by chance, compared with exponential times (Kingman's formula).
     pub(super) fn burstiness(&self) -> f64 {
         (1.0 + self.spread) / 2.0

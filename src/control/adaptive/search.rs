@@ -1,12 +1,11 @@
-//! While the service is overloaded: finding how many calls it can work on at once.
+//! While the service is overloaded: finding its capacity, the calls that it can work on at once.
 //!
-//! That number is its rate of answers times its response time without a queue. Every trial gives
-//! the rate. But a queue and a service that has become slower look alike, so the response time
-//! comes only from probes: trials under a limit too low for a queue.
+//! If 30 calls in flight take three times as long as they would unloaded, the capacity is 10. But
+//! a queue and a service that has become slower look alike, so the unloaded time comes only from
+//! probes: trials under a limit too low for a queue.
 
-use std::mem;
-
-use super::sample::{Means, Sample};
+use super::routes::Routes;
+use super::sample::{Ended, Means, Sample};
 use super::trial::Trial;
 use crate::clock::{Nanos, SECOND};
 
@@ -31,40 +30,50 @@ pub(super) struct Search {
     pub(super) trial: Trial,
     /// The calls of the last trial.
     pub(super) latest: Sample,
-    unloaded: Means,
-    rate: f64,
+    pub(super) unloaded: Means,
+    routes: Routes,
+    capacity: f64,
     allowance: f64,
-    is_probing: bool,
-    is_blind: bool,
-    /// How many probes in a row may have had a queue.
-    descents: i32,
+    probe: Option<Probe>,
     /// The capacity as of the last probe.
     probed: f64,
     probe_due: Nanos,
     refused_at: Nanos,
 }
 
+#[derive(Clone, Copy)]
+struct Probe {
+    level: u32,
+    /// How many probes in a row before this one may have had a queue.
+    descents: i32,
+    /// Whether the capacity is a mere guess.
+    is_blind: bool,
+}
+
 fn differ(a: f64, b: f64) -> bool {
     a > b * CHANGE || b > a * CHANGE
 }
 
-/// Averages noise away, but follows a change at once.
+/// How far an estimate moves towards a new one: noise is averaged away, a change followed at once.
+fn weight(old: f64, new: f64) -> f64 {
+    if differ(old, new) { 1.0 } else { 0.4 }
+}
+
 fn blend(old: f64, new: f64) -> f64 {
-    if differ(old, new) { new } else { old + (new - old) * 0.4 }
+    old + (new - old) * weight(old, new)
 }
 
 impl Search {
-    pub(super) fn new(now: Nanos, usual: Means, rate: f64) -> Self {
+    pub(super) fn new(now: Nanos, usual: Means, recent: Means) -> Self {
         let mut search = Self {
             limit: 0,
             trial: Trial::new(now, &usual),
             latest: Sample::default(),
             unloaded: usual,
-            rate,
+            routes: Routes::default(),
+            capacity: recent.crowd * usual.rt / recent.rt,
             allowance: usual.burstiness(),
-            is_probing: false,
-            is_blind: false,
-            descents: 0,
+            probe: None,
             probed: 0.0,
             probe_due: now,
             refused_at: now,
@@ -73,13 +82,9 @@ impl Search {
         search
     }
 
-    fn capacity(&self) -> f64 {
-        self.rate * self.unloaded.rt
-    }
-
     fn target(&self) -> u32 {
         let headroom = HEADROOM.0 + (HEADROOM.1 - HEADROOM.0) * self.unloaded.spread.min(1.0);
-        ((headroom * self.capacity() + self.allowance).round() as u32).max(2)
+        ((headroom * self.capacity + self.allowance).round() as u32).max(2)
     }
 
     /// `floor`, or so many unloaded response times if that is longer.
@@ -93,78 +98,100 @@ impl Search {
         self.trial.note_refusal();
     }
 
+    /// Takes the end of a call that joined the trial, which is `None` if it says nothing.
     #[inline]
-    pub(super) fn is_over(&self, now: Nanos) -> bool {
-        now.saturating_sub(self.refused_at) >= self.span(QUIET)
+    pub(super) fn record(&mut self, call: Option<Ended>) {
+        self.trial.leave(call);
+        if let Some(call) = call {
+            self.routes.record(call);
+        }
+    }
+
+    /// Whether the refusals have stopped, and the queue has gone too.
+    #[inline]
+    pub(super) fn is_over(&self, now: Nanos, in_flight: u32) -> bool {
+        f64::from(in_flight) <= self.capacity
+            && now.saturating_sub(self.refused_at) >= self.span(QUIET)
     }
 
     /// Sets the next limit from a trial that ran under `limit`, and starts the next trial.
     #[cold]
     pub(super) fn conclude(&mut self, now: Nanos, sample: Sample, limit: u32, alarm: bool) {
-        match sample.means() {
-            Some(found) if self.is_probing => self.after_probe(now, found, limit),
-            Some(found) => self.after_trial(now, found, limit, alarm),
-            // Nothing was served. Only calls that took long can be the fault of a queue.
-            None if sample.time > NO_QUEUE * self.unloaded.rt * sample.calls => {
-                self.limit = limit.div_ceil(2);
+        let probe = self.probe.take();
+        if let Some(found) = sample.means() {
+            let slowdown = found.rt / self.routes.expected(self.unloaded.rt);
+            if let Some(probe) = probe {
+                self.routes.learn(sample.time, weight(1.0, slowdown) as f32);
+                self.after_probe(now, probe, found, slowdown, limit);
+            } else {
+                self.after_trial(now, found, slowdown, limit, alarm);
             }
-            None => (self.limit, self.is_probing) = (self.target(), false),
+        } else {
+            // Nothing was served. Only calls that took long can be the fault of a queue.
+            let took_long = sample.time > NO_QUEUE * self.unloaded.rt * sample.calls;
+            self.limit = if took_long { limit.div_ceil(2) } else { self.target() };
         }
         self.latest = sample;
         self.trial = Trial::new(now, &self.unloaded);
+        self.routes.next_trial();
     }
 
-    fn after_trial(&mut self, now: Nanos, found: Means, limit: u32, alarm: bool) {
-        let slowdown = found.rt / self.unloaded.rt;
-        // Without a queue, the service may well be able to do more.
-        let rate = blend(self.rate, found.rate());
-        self.rate = if slowdown < NO_QUEUE { rate.max(self.rate) } else { rate };
+    fn after_trial(&mut self, now: Nanos, found: Means, slowdown: f64, limit: u32, alarm: bool) {
+        let has_queue = slowdown >= NO_QUEUE;
+        // Without a queue, the service may well be able to do more than it did.
+        let capacity = blend(self.capacity, found.crowd / slowdown);
+        self.capacity = if has_queue { capacity } else { capacity.max(self.capacity) };
+
         // Far over capacity, a free place is taken at once. Near it, the service runs dry unless
         // it may queue up bursts; and below it, this lets the refusals die out.
         let (admitted, refused) = (f64::from(self.trial.admitted), f64::from(self.trial.refused));
-        let most = if alarm { MAX_ALLOWANCE.1 } else { MAX_ALLOWANCE.0 };
         let wanted = (0.25 + self.unloaded.spread.min(4.0)) * admitted / refused;
+        let most = if alarm { MAX_ALLOWANCE.1 } else { MAX_ALLOWANCE.0 };
         self.allowance = wanted.min(most * self.unloaded.burstiness());
 
-        self.limit = self.target();
-        if self.trial.refused == 0 {
-            self.limit = if alarm { self.limit } else { self.limit.max(limit) };
-        } else if slowdown < NO_QUEUE {
+        let least = match (self.trial.refused > 0, has_queue) {
             // Traffic in bursts meets the limit even though the mean in flight is far below it.
-            self.limit = self.limit.max((f64::from(limit) * NO_QUEUE).ceil() as u32);
-        } else if now >= self.probe_due || differ(self.capacity(), self.probed) {
-            self.probe(PROBE_LEVEL * self.capacity());
-        }
+            (true, false) => (f64::from(limit) * NO_QUEUE).ceil() as u32,
+            (true, true) if now >= self.probe_due || differ(self.capacity, self.probed) => {
+                return self.start_probe(PROBE_LEVEL * self.capacity, 0, false);
+            }
+            (true, true) => 0,
+            (false, true) if alarm => 0,
+            (false, _) => limit,
+        };
+        self.limit = self.target().max(least);
     }
 
-    /// Starts with a probe, and doubts the rate as well as the response time.
+    /// Starts with a probe, and doubts the capacity as well as the response time.
     pub(super) fn probe_blindly(&mut self, level: f64) {
-        self.is_blind = true;
-        self.probe(level);
+        self.start_probe(level, 0, true);
     }
 
-    fn probe(&mut self, level: f64) {
-        self.is_probing = true;
+    fn start_probe(&mut self, level: f64, descents: i32, is_blind: bool) {
         self.limit = (level.round() as u32).max(1);
+        self.probe = Some(Probe { level: self.limit, descents, is_blind });
     }
 
-    fn after_probe(&mut self, now: Nanos, found: Means, limit: u32) {
-        let before = self.unloaded;
-        self.unloaded.rt = blend(before.rt, found.rt);
+    fn after_probe(&mut self, now: Nanos, probe: Probe, found: Means, slowdown: f64, limit: u32) {
+        let Means { rt, spread, .. } = self.unloaded;
         // A small sample tends to miss the rare slow calls, and a low spread makes samples smaller.
-        self.unloaded.spread = found.spread.max(0.8 * before.spread + 0.2 * found.spread);
-        if mem::take(&mut self.is_blind) && differ(before.rt, found.rt) {
-            self.rate = found.rate();
+        let spread = found.spread.max(0.8 * spread + 0.2 * found.spread);
+        self.unloaded = Means { rt: blend(rt, found.rt), spread, ..found };
+
+        let busy = found.crowd / slowdown;
+        if probe.is_blind && differ(1.0, slowdown) {
+            self.capacity = busy;
         }
-        // If the rate held up, the service was still busy, and there may have been a queue.
-        if found.rate() * CHANGE > self.rate && limit > 1 {
+        // If the service was about as busy as before, there may have been a queue even now.
+        let was_full = busy * CHANGE > self.capacity;
+        self.capacity *= blend(1.0, slowdown);
+        // The rule's minimum, or calls that hang, can keep the limit above the level.
+        if was_full && limit > 1 && limit <= probe.level {
             // The longer the way down has been, the longer the steps.
-            self.descents += 1;
-            return self.probe(found.crowd * PROBE_LEVEL.powi(self.descents.min(3)));
+            let descents = (probe.descents + 1).min(3);
+            return self.start_probe(found.crowd * PROBE_LEVEL.powi(descents), descents, false);
         }
-        self.descents = 0;
-        let took = self.trial.age(now);
-        self.probe_due = now.saturating_add(took.saturating_mul(PROBE_SPACING));
-        (self.is_probing, self.probed, self.limit) = (false, self.capacity(), self.target());
+        self.probe_due = now.saturating_add(self.trial.age(now).saturating_mul(PROBE_SPACING));
+        (self.probed, self.limit) = (self.capacity, self.target());
     }
 }

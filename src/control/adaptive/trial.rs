@@ -7,6 +7,8 @@ use super::sample::{Ended, Means, Sample};
 use crate::clock::{Nanos, SECOND};
 
 const SHORTEST: Nanos = SECOND / 20;
+/// A trial takes up to so many times the calls that it needs, if they come within this time.
+const EXTRA: (u32, Nanos) = (4, SECOND / 2);
 
 pub(super) struct Trial {
     /// When a limit that was raised has filled up, or has had the time to.
@@ -53,7 +55,9 @@ impl Trial {
         let open_for = now.saturating_sub(*self.opened.get_or_insert(now));
         self.admitted = self.admitted.saturating_add(1);
         self.pending += 1;
-        if self.admitted >= self.least_calls && open_for >= self.least_time {
+        let calls = self.pending.saturating_add(self.sample.calls as u32);
+        let times = if open_for < EXTRA.1 { EXTRA.0 } else { 1 };
+        if calls >= times * self.least_calls && open_for >= self.least_time {
             self.closed = Some(now);
         }
         true
@@ -66,7 +70,6 @@ impl Trial {
         self.refused = self.refused.saturating_add(is_open.into());
     }
 
-    /// Takes the end of a call that joined, which is `None` if it says nothing.
     #[inline]
     pub(super) fn leave(&mut self, call: Option<Ended>) {
         self.pending = self.pending.saturating_sub(1);
@@ -84,14 +87,16 @@ impl Trial {
     pub(super) fn result(&self, now: Nanos) -> Option<Sample> {
         let (opened, closed) = (self.opened?, self.closed?);
         let waited = now.saturating_sub(closed);
-        // However many hang, the trial must end some day.
-        let grace = if self.pending <= self.admitted / 16 { 1 } else { 16 };
-        if self.pending > 0 && waited < self.grace.saturating_mul(grace) {
-            return None;
-        }
-        let mut sample = self.sample;
-        let age = waited + closed.saturating_sub(opened) / 2;
-        sample.time += f64::from(self.pending) * age as f64;
-        Some(sample)
+        let age = waited.saturating_add(closed.saturating_sub(opened) / 2) as f64;
+        let pending = f64::from(self.pending);
+        // A few slow calls can be most of the work. But some may never end, and the trial must.
+        let graces = match self.pending {
+            0 => 0,
+            many if many > self.admitted / 16 => 16,
+            _ if pending * age > 0.15 * self.sample.time => 4,
+            _ => 1,
+        };
+        (waited >= self.grace.saturating_mul(graces))
+            .then(|| self.sample.with_pending(pending, age))
     }
 }

@@ -72,10 +72,10 @@ impl Watch {
         self.history.plus(self.beat, 1.0).means()
     }
 
-    /// Starts again after a search, from the last calls that it measured.
-    pub(super) fn resume(&mut self, latest: Sample) {
+    /// Starts again after a search, from what it found and the last calls that it measured.
+    pub(super) fn resume(&mut self, unloaded: Means, latest: Sample) {
         if let Some(means) = latest.means() {
-            self.usual = Some(means);
+            self.usual = Some(Means { crowd: means.crowd, ..unloaded });
             self.history = Sample::default().plus(latest, MEMORY.0 / latest.served);
         }
         (self.beat, self.held, self.behind_since, self.youth) = Default::default();

@@ -69,7 +69,7 @@ impl<G: Gauge> Control for System<G> {
     #[inline]
     fn release(&self, state: &mut Self::State, ask: &Ask<'_>, ticket: u64, end: End) {
         G::record(&mut state.memory, ask.now, end);
-        state.limiter.release(ask.now, ticket, end);
+        state.limiter.release(ask, ticket, end);
     }
 
     fn is_idle(&self, state: &Self::State, now: Nanos) -> bool {
