@@ -3,6 +3,11 @@ use super::Scope;
 /// A limit in flight that needs no threshold: it finds the service's capacity from its response
 /// times, and sheds the load beyond it.
 ///
+/// While the service copes, the limit is 1,000 or more, which leaves room for bursts. Once a backlog
+/// builds up, it falls to about twice the calls that the service can work on at once, until the
+/// overload has passed. A call holds its place until the head of its response, so streams don't
+/// count.
+///
 /// ```
 /// use tower_sentinel::{Adaptive, Rules};
 ///

@@ -5,6 +5,9 @@ use super::Scope;
 /// Sentinel's system protection: while a signal is over its threshold, only as many requests are
 /// in flight as the service has shown that it can carry.
 ///
+/// The limit is found as for [`Adaptive`](crate::Adaptive). It is lifted once the signal is back
+/// under the threshold and the demand fits again.
+///
 /// ```
 /// use std::time::Duration;
 /// use tower_sentinel::{Rules, System};
@@ -36,18 +39,22 @@ impl System {
         Self { scope: Scope::default(), spec: SystemSpec { signal } }
     }
 
-    /// Sheds load while the mean response time is over `threshold`.
+    /// Sheds load while the mean response time of the last second is over `threshold`.
     pub fn mean_rt(threshold: Duration) -> Self {
         Self::on(Signal::MeanRt(threshold))
     }
 
-    /// Sheds load while the one-minute load average is over `threshold`. Linux only.
+    /// Sheds load while the host's one-minute load average is over `threshold`.
+    ///
+    /// Where that can't be read, as off Linux, the rule is an error when the engine is set up.
     pub fn load(threshold: f64) -> Self {
         Self::on(Signal::Load(threshold))
     }
 
-    /// Sheds load while the container uses more than `ratio` of the CPU time that it may use.
-    /// Linux only.
+    /// Sheds load while the container uses more than `ratio` of the CPU time that it may use: its
+    /// cgroup's quota, or else the available cores.
+    ///
+    /// Where that can't be read, as off Linux, the rule is an error when the engine is set up.
     pub fn cpu(ratio: f64) -> Self {
         Self::on(Signal::Cpu(ratio))
     }

@@ -6,7 +6,9 @@ use axum::body::Body;
 use axum::http::{Request, Response, StatusCode};
 use futures_util::{FutureExt, stream};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_sentinel::{Adaptive, Key, ManualClock, Outcome, RuleKind, Sentinel, SentinelLayer};
+use tower_sentinel::{
+    Adaptive, Key, ManualClock, Outcome, RuleKind, Sentinel, SentinelLayer, System,
+};
 
 use crate::ms;
 use crate::sim::{Door, Guarded, Noise, Pool, simulate};
@@ -141,6 +143,28 @@ fn each_key_has_its_own_limit_and_is_forgotten_when_unused() {
 
     door.clock.advance(ms(120_000));
     assert_eq!(door.sentinel.rule_status()[0].keys, Some(1));
+}
+
+#[test]
+fn no_call_allocates_from_calm_through_overload_and_back() {
+    for door in [Guarded::by(Adaptive::new()), Guarded::by(System::mean_rt(ms(20)))] {
+        let mut held = Vec::with_capacity(2000);
+        // Ten workers, so the calls of a wave take 10 ms for every ten.
+        let mut waves = |times, calls| {
+            (0..times).fold(0, |refused, _| {
+                held.extend((0..calls).filter_map(|_| door.sentinel.enter("/work").ok()));
+                door.clock.advance(ms(held.len().max(10) as u64));
+                refused + calls - held.drain(..).count()
+            })
+        };
+        waves(10, 5);
+        let allocations = allocation_counter::measure(|| {
+            waves(500, 5);
+            assert!(waves(100, 2000) > 0);
+            assert_eq!(waves(1000, 1), 0);
+        });
+        assert_eq!(allocations.count_total, 0);
+    }
 }
 
 #[test]

@@ -150,7 +150,7 @@ impl Limiter {
         if group == PIONEER {
             match call.filter(|call| call.served) {
                 Some(call) => self.watch.pioneer_is_back(call.rt),
-                None => self.pioneers -= 1,
+                None => self.pioneers = self.pioneers.saturating_sub(1),
             }
         }
         match (&mut self.search, call) {

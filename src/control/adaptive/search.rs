@@ -18,8 +18,10 @@ const PROBE_LEVEL: f64 = 0.55;
 const NO_QUEUE: f64 = 1.25;
 /// Estimates that differ by more than this factor show a change, rather than noise.
 const CHANGE: f64 = 1.35;
-/// The time between routine probes, over the time that one takes.
-const PROBE_SPACING: u64 = 24;
+/// A change in capacity by more than this factor calls for a probe at once.
+const GREAT_CHANGE: f64 = 1.7;
+/// The time between probes, over the time that one takes: after a lesser change, and after none.
+const PROBE_SPACING: (u64, u64) = (8, 24);
 /// The most room for queues that come by chance, times the burstiness, without and with an alarm.
 const MAX_ALLOWANCE: (f64, f64) = (32.0, 2.0);
 /// The overload is over after this long, and this many response times, without a refusal.
@@ -37,7 +39,8 @@ pub(super) struct Search {
     probe: Option<Probe>,
     /// The capacity as of the last probe.
     probed: f64,
-    probe_due: Nanos,
+    probed_at: Nanos,
+    probe_took: Nanos,
     refused_at: Nanos,
 }
 
@@ -75,7 +78,8 @@ impl Search {
             allowance: usual.burstiness(),
             probe: None,
             probed: 0.0,
-            probe_due: now,
+            probed_at: now,
+            probe_took: 0,
             refused_at: now,
         };
         search.limit = search.target();
@@ -117,13 +121,14 @@ impl Search {
     /// Sets the next limit from a trial that ran under `limit`, and starts the next trial.
     #[cold]
     pub(super) fn conclude(&mut self, now: Nanos, sample: Sample, limit: u32, alarm: bool) {
-        let probe = self.probe.take();
+        let (probe, mut is_climbing) = (self.probe.take(), false);
         if let Some(found) = sample.means() {
             let slowdown = found.rt / self.routes.expected(self.unloaded.rt);
             if let Some(probe) = probe {
                 self.routes.learn(sample.time, weight(1.0, slowdown) as f32);
                 self.after_probe(now, probe, found, slowdown, limit);
             } else {
+                is_climbing = slowdown < NO_QUEUE;
                 self.after_trial(now, found, slowdown, limit, alarm);
             }
         } else {
@@ -133,6 +138,8 @@ impl Search {
         }
         self.latest = sample;
         self.trial = Trial::new(now, &self.unloaded);
+        // A limit that is still on its way up costs goodput, and needs no exact figure.
+        self.trial.is_hurried = is_climbing;
         self.routes.next_trial();
     }
 
@@ -152,7 +159,7 @@ impl Search {
         let least = match (self.trial.refused > 0, has_queue) {
             // Traffic in bursts meets the limit even though the mean in flight is far below it.
             (true, false) => (f64::from(limit) * NO_QUEUE).ceil() as u32,
-            (true, true) if now >= self.probe_due || differ(self.capacity, self.probed) => {
+            (true, true) if self.needs_probe(now) => {
                 return self.start_probe(PROBE_LEVEL * self.capacity, 0, false);
             }
             (true, true) => 0,
@@ -160,6 +167,17 @@ impl Search {
             (false, _) => limit,
         };
         self.limit = self.target().max(least);
+    }
+
+    fn needs_probe(&self, now: Nanos) -> bool {
+        // Probes cost goodput, and noise alone must not set off one after another.
+        let change = (self.capacity / self.probed).max(self.probed / self.capacity);
+        let spacing = match change {
+            change if change > GREAT_CHANGE => 0,
+            change if change > CHANGE => PROBE_SPACING.0,
+            _ => PROBE_SPACING.1,
+        };
+        now.saturating_sub(self.probed_at) >= self.probe_took.saturating_mul(spacing)
     }
 
     /// Starts with a probe, and doubts the capacity as well as the response time.
@@ -191,7 +209,7 @@ impl Search {
             let descents = (probe.descents + 1).min(3);
             return self.start_probe(found.crowd * PROBE_LEVEL.powi(descents), descents, false);
         }
-        self.probe_due = now.saturating_add(self.trial.age(now).saturating_mul(PROBE_SPACING));
+        (self.probed_at, self.probe_took) = (now, self.trial.age(now));
         (self.probed, self.limit) = (self.capacity, self.target());
     }
 }

@@ -8,7 +8,7 @@ use crate::clock::{Nanos, SECOND};
 
 const SHORTEST: Nanos = SECOND / 20;
 /// A trial takes up to so many times the calls that it needs, if they come within this time.
-const EXTRA: (u32, Nanos) = (4, SECOND / 2);
+const EXTRA: (u32, Nanos) = (4, SECOND);
 
 pub(super) struct Trial {
     /// When a limit that was raised has filled up, or has had the time to.
@@ -17,6 +17,8 @@ pub(super) struct Trial {
     opened: Option<Nanos>,
     closed: Option<Nanos>,
     least_calls: u32,
+    /// Whether to do without the extra calls.
+    pub(super) is_hurried: bool,
     least_time: Nanos,
     /// How long to wait for the last few calls.
     grace: Nanos,
@@ -37,6 +39,7 @@ impl Trial {
             opened: None,
             closed: None,
             least_calls: (16.0 + 48.0 * expected.spread) as u32,
+            is_hurried: false,
             least_time: SHORTEST.max(expected.rt as Nanos),
             grace: SHORTEST.max((2.0 * long_rt) as Nanos),
             pending: 0,
@@ -55,8 +58,9 @@ impl Trial {
         let open_for = now.saturating_sub(*self.opened.get_or_insert(now));
         self.admitted = self.admitted.saturating_add(1);
         self.pending += 1;
-        let calls = self.pending.saturating_add(self.sample.calls as u32);
-        let times = if open_for < EXTRA.1 { EXTRA.0 } else { 1 };
+        // Calls that say nothing count for little, but a trial with no others must end too.
+        let calls = self.pending.saturating_add(self.sample.calls as u32).max(self.admitted / 16);
+        let times = if !self.is_hurried && open_for < EXTRA.1 { EXTRA.0 } else { 1 };
         if calls >= times * self.least_calls && open_for >= self.least_time {
             self.closed = Some(now);
         }

@@ -79,6 +79,7 @@ impl Gauge for Cpu {
         let cores = reading.quota.filter(|quota| quota.floor() <= cores).unwrap_or(cores);
         let used =
             reading.used.checked_sub(before.used).filter(|_| reading.level == before.level)?;
-        Some(used as f64 / (now.saturating_sub(then).max(1) as f64 * cores))
+        // The kernel's accounts lag a little, and a quota may allow bursts.
+        Some((used as f64 / (now.saturating_sub(then).max(1) as f64 * cores)).min(1.0))
     }
 }

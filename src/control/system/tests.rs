@@ -53,6 +53,11 @@ fn a_container_with_half_a_core_that_uses_045_is_at_ninety_percent() {
 }
 
 #[test]
+fn use_is_never_over_a_hundred_percent() {
+    assert_eq!(Host::new("0::/\n", V2).cpu("sys/fs/cgroup/cpu.stat", 2.01, || Ok(2.0)), 1.0);
+}
+
+#[test]
 fn the_lesser_of_the_quota_and_the_cores_is_what_may_be_used() {
     let host = Host::new("0::/\n", V2);
     for (max, expected) in [("max 100000", 0.5), ("800000 100000", 0.5), ("250000 100000", 0.4)] {
