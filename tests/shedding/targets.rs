@@ -99,6 +99,14 @@ fn a_cold_start_on_a_big_slow_pool_refuses_next_to_nothing() {
 }
 
 #[test]
+fn health_checks_before_the_first_traffic_do_not_set_the_norm() {
+    let door = Guarded::by(Adaptive::new());
+    (0..20).for_each(|_| drop(door.sentinel.enter("/healthz")));
+    let phases = [Pool::new(500, 1.0, Noise::Exponential).at(0.65, 60)];
+    assert_refuses_little(&simulate(door, &phases, None, 12), 0..60);
+}
+
+#[test]
 fn refusals_stop_when_the_overload_does() {
     for pool in [POOL, STEADY, SKEWED, MIXED] {
         assert_refuses_little(&run(&[pool.at(5.0, 30), pool.at(0.65, 120)], 8), 40..150);

@@ -11,7 +11,8 @@ use crate::control::{Ask, End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
 const OPEN_LIMIT: (u32, f64) = (1000, 4.0);
 /// If no call starts or ends for this long, and this many response times, one more may try.
 const SILENCE: (Nanos, f64) = (SECOND, 8.0);
-/// How long an unused limiter is worth keeping.
+const MAX_RELAPSES: u32 = 4;
+/// How long an unused limiter, or the end of an overload, is worth remembering.
 const REMEMBER_FOR: Nanos = 60 * SECOND;
 
 /// A ticket holds the crowd at admission, and above it the group that the call belongs to: none,
@@ -35,8 +36,17 @@ pub(crate) struct Limiter {
     trial: u32,
     /// When a call last started or ended.
     moved_at: Nanos,
+    /// When the last search ended, and how many in a row were followed by another too soon.
+    resumed_at: Option<Nanos>,
+    relapses: u32,
     watch: Watch,
     search: Option<Search>,
+}
+
+/// The engine keeps one copy of each name, so its address tells resources apart.
+#[inline]
+fn resource(ask: &Ask<'_>) -> usize {
+    ask.request.resource.as_ptr().addr()
 }
 
 impl Limiter {
@@ -87,6 +97,8 @@ impl Limiter {
     #[cold]
     fn start_searching(&mut self, now: Nanos, full: u32) {
         if let (Some(usual), Some(recent)) = (self.watch.usual(), self.watch.recent()) {
+            let is_relapse = self.resumed_at.is_some_and(|then| now < then + REMEMBER_FOR);
+            self.relapses = if is_relapse { (self.relapses + 1).min(MAX_RELAPSES) } else { 0 };
             let search = self.search.insert(Search::new(now, usual, recent));
             search.limit = search.limit.max(full);
             if full > 0 && self.watch.is_young() {
@@ -101,9 +113,9 @@ impl Limiter {
         let (Some(limit), Some(search)) = (self.limit(policy), &mut self.search) else { return };
         let alarm = policy.alarm == Some(true);
         // Shedding clears an alarm by itself, so that alone must not open the door again.
-        if !alarm && self.in_flight < limit && search.is_over(now, self.in_flight) {
+        if !alarm && self.in_flight < limit && search.is_over(now, self.in_flight, self.relapses) {
             self.watch.resume(search.unloaded, search.latest);
-            self.search = None;
+            (self.search, self.resumed_at) = (None, Some(now));
         } else if let Some(sample) = search.trial.result(now) {
             search.conclude(now, sample, limit, alarm);
             self.next_trial();
@@ -120,7 +132,11 @@ impl Limiter {
     }
 
     #[inline]
-    pub(crate) fn take(&mut self, now: Nanos) -> Ticket {
+    pub(in crate::control) fn take(&mut self, ask: &Ask<'_>) -> Ticket {
+        let now = ask.now;
+        if self.search.is_none() && self.watch.meets_new(resource(ask), self.in_flight) {
+            self.pioneers = 0;
+        }
         self.in_flight += 1;
         self.moved_at = now;
         let group = if self.search.as_mut().is_some_and(|search| search.trial.join(now)) {
@@ -143,7 +159,7 @@ impl Limiter {
             End::Withdrawn | End::Ran { outcome: Some(Outcome::Ignored), .. } => None,
             End::Ran { rt, outcome } => {
                 let served = matches!(outcome, Some(Outcome::Success | Outcome::ClientError));
-                let resource = ask.request.resource.as_ptr().addr();
+                let resource = resource(ask);
                 (served || !self.is_quick(rt)).then_some(Ended { resource, rt, crowd, served })
             }
         };

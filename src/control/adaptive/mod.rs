@@ -35,7 +35,7 @@ impl Control for Adaptive {
 
     #[inline]
     fn take(&self, limiter: &mut Limiter, ask: &Ask<'_>) -> Option<Ticket> {
-        Some(limiter.take(ask.now))
+        Some(limiter.take(ask))
     }
 
     #[inline]

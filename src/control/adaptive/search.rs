@@ -25,6 +25,7 @@ const PROBE_SPACING: (u64, u64) = (8, 24);
 /// The most room for queues that come by chance, times the burstiness, without and with an alarm.
 const MAX_ALLOWANCE: (f64, f64) = (32.0, 2.0);
 /// The overload is over after this long, and this many response times, without a refusal.
+/// Each relapse doubles that.
 const QUIET: (Nanos, f64) = (2 * SECOND, 20.0);
 
 pub(super) struct Search {
@@ -113,9 +114,9 @@ impl Search {
 
     /// Whether the refusals have stopped, and the queue has gone too.
     #[inline]
-    pub(super) fn is_over(&self, now: Nanos, in_flight: u32) -> bool {
+    pub(super) fn is_over(&self, now: Nanos, in_flight: u32, relapses: u32) -> bool {
         f64::from(in_flight) <= self.capacity
-            && now.saturating_sub(self.refused_at) >= self.span(QUIET)
+            && now.saturating_sub(self.refused_at) >= self.span(QUIET).saturating_mul(1 << relapses)
     }
 
     /// Sets the next limit from a trial that ran under `limit`, and starts the next trial.

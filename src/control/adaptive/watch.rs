@@ -36,6 +36,8 @@ pub(super) struct Watch {
     behind_since: Option<Nanos>,
     pioneers: Pioneers,
     youth: Option<Youth>,
+    /// The first few resources that were called. Zero marks a free place.
+    known: [usize; 8],
 }
 
 #[derive(Default)]
@@ -53,6 +55,20 @@ impl Watch {
     #[inline]
     pub(super) fn record(&mut self, call: Ended) {
         self.beat.add(call);
+    }
+
+    /// Starts afresh at the first call to a resource, and says so. What is usual for the health
+    /// checks that came before says nothing about the traffic that follows.
+    #[inline]
+    pub(super) fn meets_new(&mut self, resource: usize, in_flight: u32) -> bool {
+        let place = self.known.iter_mut().find(|known| **known == resource || **known == 0);
+        let is_new = place.is_some_and(|place| mem::replace(place, resource) == 0);
+        // With more in flight, a backlog might be learnt as the norm.
+        let restarts = is_new && f64::from(in_flight) <= CHANCE_QUEUE;
+        if restarts {
+            *self = Self { known: self.known, ..Self::default() };
+        }
+        restarts
     }
 
     pub(super) fn pioneer_is_back(&mut self, rt: Nanos) {
@@ -128,7 +144,7 @@ impl Watch {
             youth.beats_left = youth.beats_left.saturating_sub(1);
             let slowest = self.pioneers.slowest.max(1) as f64;
             let log_rt = rough_log2(slowest);
-            if self.pioneers.back == PIONEERS && recent.log_rt > log_rt + 1.0 {
+            if self.pioneers.back >= PIONEERS && recent.log_rt > log_rt + 1.0 {
                 // There has been a queue from the start.
                 self.usual = Some(Means { rt: slowest, log_rt, ..recent });
                 self.youth = None;

@@ -63,7 +63,7 @@ impl<G: Gauge> Control for System<G> {
 
     #[inline]
     fn take(&self, state: &mut Self::State, ask: &Ask<'_>) -> Option<Ticket> {
-        Some(state.limiter.take(ask.now))
+        Some(state.limiter.take(ask))
     }
 
     #[inline]
