@@ -77,7 +77,7 @@ pub fn routed_request(client: u32, route: &MatchedPath) -> Request {
 /// Only a router can make one of these.
 pub fn matched_path() -> MatchedPath {
     let (sender, receiver) = mpsc::channel();
-    let handler = move |path: MatchedPath| ready(sender.send(path).unwrap());
+    let handler = move |path: MatchedPath| ready(sender.send(path).map_err(drop));
     call(&mut Router::new().route(ROUTE, get(handler)), request(0)).unwrap();
     receiver.recv().unwrap()
 }
