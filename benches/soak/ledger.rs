@@ -70,7 +70,8 @@ impl Ledger {
                 assert_eq!((total.pass, total.block), (passed + failed, refused), "{resource}");
             } else {
                 // A request that is given up while it waits for its turn is counted nowhere.
-                assert!((1..=unanswered).contains(&(total.pass + total.block)), "{resource}");
+                assert!(total.pass > passed && total.block >= refused, "{resource}");
+                assert!(total.pass + total.block <= counts.iter().sum(), "{resource}");
             }
         }
     }

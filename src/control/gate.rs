@@ -37,6 +37,7 @@ pub(crate) struct Status {
     pub(crate) keys: Option<u64>,
     /// How many requests were decided on an overflow allowance.
     pub(crate) overflowed: u64,
+    pub(crate) is_blind: bool,
 }
 
 /// A control, and the allowances that it decides on.
@@ -95,6 +96,7 @@ impl<C: Control> Gate for Guarded<C> {
                 Status {
                     usage: self.control.usage(&mut state, limit, now),
                     breaker: C::BREAKER.map(|state_of| state_of(&state)),
+                    is_blind: self.control.is_blind(&state),
                     ..Status::default()
                 }
             }
@@ -103,7 +105,12 @@ impl<C: Control> Gate for Guarded<C> {
                 let worst = |state_of: fn(&C::State) -> BreakerState| {
                     table.fold(BreakerState::Closed, |worst, state| worst.max(state_of(state)))
                 };
-                Status { usage: None, breaker: C::BREAKER.map(worst), keys: Some(keys), overflowed }
+                Status {
+                    breaker: C::BREAKER.map(worst),
+                    keys: Some(keys),
+                    overflowed,
+                    ..Status::default()
+                }
             }
         }
     }

@@ -55,6 +55,11 @@ trait Control: Send + Sync + 'static {
         None
     }
 
+    /// Whether a signal that the rule depends on can't be read.
+    fn is_blind(&self, _state: &Self::State) -> bool {
+        false
+    }
+
     /// How to read a breaker's state, if this is a breaker.
     const BREAKER: Option<fn(&Self::State) -> BreakerState> = None;
 

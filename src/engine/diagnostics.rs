@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::Sentinel;
 use super::active::ActiveRule;
 use crate::clock::Nanos;
+use crate::rule::RuleKind;
 use crate::sync::Mutex;
 
 pub(super) const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
@@ -35,6 +36,8 @@ pub enum DiagnosticKind {
     StoreUnreachable,
     /// A cluster rule has met a call that can't wait for Redis.
     CannotWait,
+    /// A system rule can no longer read the load or the CPU use.
+    SignalUnreadable,
     /// A rule needs the client's address, and the server does not provide it.
     NoClientAddress,
     /// Requests say that they were forwarded, but no proxy is trusted.
@@ -155,6 +158,10 @@ impl ActiveRule {
         }
         if self.log.could_not_wait.is_raised() {
             report(DiagnosticKind::CannotWait, CANNOT_WAIT.into());
+        }
+        if self.rule.kind() == RuleKind::System && self.gate.status(0, now).is_blind {
+            let message = "The signal can no longer be read, so its last value stands.";
+            report(DiagnosticKind::SignalUnreadable, message.into());
         }
         if !self.reads_keys() {
             return;

@@ -38,6 +38,7 @@ pub(super) struct Protection<M> {
     limiter: Limiter,
     signal: f64,
     next_reading: Nanos,
+    failed_readings: u32,
     memory: M,
 }
 
@@ -57,6 +58,7 @@ impl<G: Gauge> Control for System<G> {
             state.next_reading = ask.now + G::EVERY;
             let signal = self.gauge.read(&mut state.memory, ask.now, state.limiter.in_flight());
             state.signal = signal.unwrap_or(state.signal);
+            state.failed_readings = signal.map_or(state.failed_readings.saturating_add(1), |_| 0);
         }
         state.limiter.check(self.policy(state.signal), ask.now)
     }
@@ -74,6 +76,11 @@ impl<G: Gauge> Control for System<G> {
 
     fn is_idle(&self, state: &Self::State, now: Nanos) -> bool {
         state.limiter.is_idle(now)
+    }
+
+    /// The first reading of a rate gives nothing, and one more may fail by chance.
+    fn is_blind(&self, state: &Self::State) -> bool {
+        state.failed_readings > 2
     }
 
     fn usage(&self, state: &mut Self::State, _: u32, _: Nanos) -> Option<Usage> {

@@ -123,3 +123,24 @@ fn the_load_is_the_one_minute_average() {
     host.write("proc/loadavg", "3.25 1.50 0.75 2/345 6789\n");
     assert_eq!(Load::under(host.0.path()).unwrap().read(&mut (), 0, 0), Some(3.25));
 }
+
+#[test]
+fn a_signal_that_can_no_longer_be_read_is_reported_until_it_can() {
+    use crate::control::{Ask, Control, Request};
+
+    let host = Host::new("0::/\n", V2);
+    host.write("proc/loadavg", "0.50 0.40 0.30 1/100 42\n");
+    let system = super::System { gauge: Load::under(host.0.path()).unwrap(), threshold: 4.0 };
+    let (mut state, resource, seat) = (Default::default(), "api".into(), Default::default());
+    let mut is_blind_at = |second| {
+        let request = Request::past(second * SECOND, 1, &resource);
+        system
+            .check(&mut state, &Ask { now: request.now, limit: 0, request: &request, seat: &seat });
+        system.is_blind(&state)
+    };
+
+    host.write("proc/loadavg", "");
+    assert_eq!([1, 2, 3].map(&mut is_blind_at), [false, false, true]);
+    host.write("proc/loadavg", "0.50 0.40 0.30 1/100 42\n");
+    assert!(!is_blind_at(4));
+}
