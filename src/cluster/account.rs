@@ -91,11 +91,20 @@ impl Books {
         self.lease.counted_at
     }
 
+    /// When Redis has room, going by what it last showed.
+    pub(super) fn room_at(&self, cost: u32, limit: u32) -> Nanos {
+        self.view.falls_to(limit.saturating_sub(cost))
+    }
+
     /// What Redis would say, if it is known to be no.
     pub(super) fn refusal(&self, cost: u32, limit: u32, now: Nanos) -> Option<Retry> {
-        let room_at = self.view.falls_to(limit.saturating_sub(cost));
-        let believed = now < self.view.believed_until && self.lease.permits == 0;
-        (believed && now < room_at).then_some(Retry::At(room_at))
+        self.last_seen_spent(cost, limit, now).filter(|_| now < self.view.believed_until)
+    }
+
+    /// Whether the last view leaves no room, however old it is.
+    pub(super) fn last_seen_spent(&self, cost: u32, limit: u32, now: Nanos) -> Option<Retry> {
+        let room_at = self.room_at(cost, limit);
+        (now < room_at && self.lease.permits == 0).then_some(Retry::At(room_at))
     }
 
     pub(super) fn usage(&self, limit: u32, now: Nanos) -> Usage {

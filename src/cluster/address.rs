@@ -4,7 +4,7 @@
 //! one client in one slot of a Redis Cluster, so that a changed rule can read its earlier key.
 
 use std::collections::HashMap;
-use std::hash::Hasher;
+use std::hash::{BuildHasher, Hasher, RandomState};
 
 use sha2::{Digest as _, Sha256};
 
@@ -54,6 +54,15 @@ impl Hasher for Digest {
 
 pub(super) fn key(store: &RedisStore, client: u128, rule: u64) -> String {
     format!("{}:v1:{{{client:032x}}}:{rule:016x}", store.namespace)
+}
+
+/// A key that no other call uses, in the same slot as the client's others.
+pub(super) fn call_key(store: &RedisStore, client: u128) -> String {
+    format!("{}:v1:sent:{{{client:032x}}}:{:016x}", store.namespace, random_id())
+}
+
+pub(super) fn random_id() -> u64 {
+    RandomState::new().hash_one(std::process::id())
 }
 
 /// What stands for each cluster rule in Redis: its resource, its key and its period.

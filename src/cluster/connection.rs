@@ -23,7 +23,8 @@ impl Script {
 
 pub(super) enum Connector {
     Single(Box<Client>),
-    Cluster(Box<ClusterClient>),
+    /// With its last connection, which knows more nodes than the store names.
+    Cluster(Box<ClusterClient>, Option<ClusterConnection>),
 }
 
 #[derive(Clone)]
@@ -34,7 +35,8 @@ pub(super) enum Connection {
 
 impl Connector {
     pub(super) fn new(store: &RedisStore) -> RedisResult<Self> {
-        // Retries are kept for redirections. The link decides when to try a failed node again.
+        // Redirections count as retries. `redis` also spends them on a connection that broke, so the
+        // script allows for being run twice.
         let cluster = ClusterClient::builder(store.nodes.clone())
             .retries(2)
             .tcp_settings(store.nodes[0].tcp_settings().clone());
@@ -47,17 +49,20 @@ impl Connector {
             let root_cert = store.root_certificate.clone();
             let certificates = redis::TlsCertificates { client_tls: None, root_cert };
             return Ok(match store.is_cluster {
-                true => Self::Cluster(cluster.certs(certificates).build()?.into()),
+                true => Self::Cluster(cluster.certs(certificates).build()?.into(), None),
                 false => Self::Single(Client::build_with_tls(single, certificates)?.into()),
             });
+        } else if store.root_certificate.is_some() {
+            let problem = "a root certificate needs a `rediss://` URL";
+            return Err((ErrorKind::InvalidClientConfig, problem).into());
         }
         Ok(match store.is_cluster {
-            true => Self::Cluster(cluster.build()?.into()),
+            true => Self::Cluster(cluster.build()?.into(), None),
             false => Self::Single(Client::open(single)?.into()),
         })
     }
 
-    pub(super) async fn connect(&self) -> RedisResult<Connection> {
+    pub(super) async fn connect(&mut self) -> RedisResult<Connection> {
         Ok(match self {
             Self::Single(client) => {
                 // The link has its own deadlines.
@@ -66,7 +71,11 @@ impl Connector {
                     client.get_multiplexed_async_connection_with_config(&config).await?,
                 )
             }
-            Self::Cluster(client) => Connection::Cluster(client.get_async_connection().await?),
+            Self::Cluster(client, last) => {
+                let connection = client.get_async_connection().await;
+                let connection = connection.or_else(|error| last.take().ok_or(error))?;
+                Connection::Cluster(last.insert(connection).clone())
+            }
         })
     }
 }

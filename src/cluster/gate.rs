@@ -13,8 +13,8 @@ use super::ledger::Ledger;
 use super::{Digest, Fallback, Link};
 use crate::clock::{Clock, Nanos, nanos};
 use crate::control::{
-    Chain, Claim, DEFAULT_MAX_KEYS, End, Gate, Keeper, Observer, Request, Retry, Stage, Status,
-    Store, Ticket, Verdict,
+    AT_ONCE, Chain, Claim, End, Gate, Keeper, Observer, Request, Retry, Stage, Status, Store,
+    Ticket, Verdict,
 };
 use crate::rule::Rule;
 use crate::sync::Mutex;
@@ -68,7 +68,7 @@ impl Continuity {
             local,
             ledger,
             accounts,
-            max_keys: rule.scope.max_keys.unwrap_or(DEFAULT_MAX_KEYS),
+            max_keys: rule.scope.max_keys(),
             only_failures: limit.is_some_and(|limit| limit.only_failures),
         }
     }
@@ -149,9 +149,13 @@ impl ClusterGate {
             Fallback::AllowAll => chain.answer(claim, Verdict::Admit),
             Fallback::RefuseAll => chain.answer(claim, Verdict::Refuse(Retry::soon(now))),
             Fallback::Share => {
-                // A request that costs more than a share would otherwise never pass.
-                let limit = self.share(claim.limit).max(cost).min(claim.limit);
-                self.local.pass(&Claim { limit, ..*claim }, chain)
+                let account =
+                    self.account(claim, now).filter(|_| (1..=claim.limit).contains(&cost));
+                match account.and_then(|it| it.books.lock().last_seen_spent(cost, claim.limit, now))
+                {
+                    Some(retry) => chain.answer(claim, Verdict::Refuse(retry)),
+                    None => self.local.pass(&claim.lowered(self.share(claim.limit), cost), chain),
+                }
             }
         }
     }
@@ -186,9 +190,15 @@ impl Gate for ClusterGate {
                 None => self.local.pass(claim, chain),
             };
 
+            // Redis cuts its buckets elsewhere, so it may be full for longer than the local gate.
+            if let (Some(refusal), Some(books)) = (&mut chain.refusal, &books)
+                && refusal.position == claim.station.position
+            {
+                refusal.retry = refusal.retry.max(Retry::At(books.room_at(cost, claim.limit)));
+            }
             if spent && !is_leased {
                 chain.hold(claim, Ticket { due: Stage::Admitted, value: PENDING });
-                chain.ready_at = chain.ready_at.max(1);
+                chain.ready_at = chain.ready_at.max(AT_ONCE);
             }
             if let Some(books) = &mut books {
                 books.demand += u64::from(cost);

@@ -71,8 +71,9 @@ impl Ledger {
     pub(super) async fn spend(&self, client: u128, order: &Order) -> Option<Receipt> {
         let asked_at = self.clock.now();
         let identities = self.identities.iter().filter(|(_, until)| asked_at < *until);
-        let keys: Vec<String> =
-            identities.map(|(rule, _)| address::key(&self.link.store, client, *rule)).collect();
+        let store = &self.link.store;
+        let keys = identities.map(|(rule, _)| address::key(store, client, *rule));
+        let keys: Vec<String> = keys.chain([address::call_key(store, client)]).collect();
         let period = self.period.div_ceil(1000);
         let arguments = (
             (

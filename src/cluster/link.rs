@@ -1,7 +1,6 @@
 //! The connection's health, and the task that keeps it.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock};
@@ -63,7 +62,7 @@ impl Link {
             health: health.clone(),
             deadline: store.deadline,
             key: format!("{}:v1:replicas", store.namespace),
-            id: RandomState::new().hash_one(std::process::id()),
+            id: super::address::random_id(),
             seen: VecDeque::new(),
         };
         let keeper = runtime.spawn(keeper.run()).abort_handle();
@@ -92,10 +91,22 @@ impl Link {
             connection.run(script, keys, arguments).await.map(Some)
         };
         within(self.store.deadline, call).await.unwrap_or_else(|cause| {
-            health.fail(cause);
-            health.failed.notify_waiters();
+            self.start_fault(cause);
             None
         })
+    }
+
+    /// A request can run out of time behind another's call, although no call is late. It is then
+    /// decided locally, which must not happen unless a fault shows.
+    pub(crate) fn missed_deadline(&self) {
+        if !self.health.is_away() {
+            self.start_fault(format!("a request had no answer within {:?}", self.store.deadline));
+        }
+    }
+
+    fn start_fault(&self, cause: String) {
+        self.health.fail(cause);
+        self.health.failed.notify_waiters();
     }
 }
 
@@ -177,8 +188,8 @@ impl Keeper {
         }
     }
 
-    /// Ends when a heartbeat fails, or when a call has. A connection that failed is never kept: it
-    /// may be silent for good, or lead to a primary that has been replaced.
+    /// Ends when a heartbeat fails, or when a call has. A connection that failed is replaced if it
+    /// can be: it may be silent for good, or lead to a primary that has been replaced.
     async fn connect_and_watch(&mut self) -> Result<(), String> {
         let patience = self.deadline.max(CONNECT_TIMEOUT);
         let mut connection = within(patience, self.connector.connect()).await?;

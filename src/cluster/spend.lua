@@ -3,7 +3,8 @@
 -- The allowance is a string of buckets, oldest first. Each is the time of its last admission in
 -- microseconds (a double) and its count (32 bits), both big-endian.
 --
--- KEYS: the allowance, then those that held its counts before a reload changed the rule.
+-- KEYS: the allowance, then those that held its counts before a reload changed the rule, and
+--       last one that is unique to this call.
 -- ARGV: limit, period, bucket length, lease length, the least that is of use, what is needed now,
 --       what is wanted as a lease on top, and then a time and a count for each thing given back.
 -- Reply: now, what was granted, the time at which it was counted, the buckets.
@@ -12,19 +13,30 @@ local least, needed, wanted = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARG
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
-local stored, changed = '', false
-for at, key in ipairs(KEYS) do
-  local found = redis.call('GET', key)
-  if found then
-    stored, changed = found, at > 1
-    break
+-- The fullest key counts: when a reload is undone, the first may hold only what came before it.
+local stored, changed = redis.call('GET', KEYS[1]) or '', false
+local function live(buckets)
+  local sum = 0
+  for offset = 1, #buckets, 12 do
+    local last, count = struct.unpack('>dI4', buckets, offset)
+    sum = sum + (last + period > now and count or 0)
+  end
+  return sum
+end
+for at = 2, #KEYS - 1 do
+  local earlier = redis.call('GET', KEYS[at]) or ''
+  if live(earlier) > live(stored) then
+    stored, changed = earlier, true
   end
 end
+
+-- A call is sent again if its reply was lost, and must not give back twice.
+local gives_back = #ARGV > 7 and redis.call('SET', KEYS[#KEYS], '', 'NX', 'EX', 10)
 
 local lasts, counts, used = {}, {}, 0
 for offset = 1, #stored, 12 do
   local last, count = struct.unpack('>dI4', stored, offset)
-  for arg = 8, #ARGV, 2 do
+  for arg = 8, gives_back and #ARGV or 0, 2 do
     local time = tonumber(ARGV[arg])
     if time <= last and last - last % bucket <= time then
       count, changed = math.max(0, count - tonumber(ARGV[arg + 1])), true

@@ -11,6 +11,9 @@ use smallvec::SmallVec;
 use super::{Ask, End, Gate, Retry, Seat, Stage, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
 
+/// The [`Chain::ready_at`] of a request that waits for an answer, but not for the clock.
+pub(crate) const AT_ONCE: Nanos = 1;
+
 /// What every rule is told about a request.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
@@ -208,6 +211,12 @@ impl<'a> Chain<'a> {
 }
 
 impl<'a> Claim<'a> {
+    /// The same claim under a lower limit, but not one so low that `cost` could never pass.
+    #[inline]
+    pub(crate) fn lowered(&self, limit: u32, cost: u32) -> Self {
+        Self { limit: limit.max(cost.max(1)).min(self.limit), ..*self }
+    }
+
     #[inline]
     pub(super) fn ask(&self, request: &'a Request<'a>, now: Nanos) -> Ask<'a> {
         Ask { now, limit: self.limit, request, seat: &self.station.seat }

@@ -19,11 +19,11 @@ mod warm_up;
 use std::sync::Arc;
 
 pub use breaker::BreakerState;
-pub(crate) use chain::{Binding, Chain, Claim, Holds, Refusal, Request, Role, Station};
+pub(crate) use chain::{AT_ONCE, Binding, Chain, Claim, Holds, Refusal, Request, Role, Station};
 pub(crate) use gate::{Gate, Observer, Status};
 pub use outcome::Outcome;
 pub(crate) use pool::Seat;
-pub(crate) use setup::{DEFAULT_MAX_KEYS, Memory};
+pub(crate) use setup::Memory;
 
 #[cfg(feature = "redis")]
 pub(crate) use {

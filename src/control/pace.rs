@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::{Ask, Control, End, Retry, Stage, Ticket, Usage, Verdict};
-use crate::clock::Nanos;
+use crate::clock::{Nanos, SECOND};
 
 /// Times before the clock's origin are needed: a full bucket was empty long ago.
 type Time = i64;
@@ -22,13 +22,15 @@ pub(super) struct Pace {
     /// The longest that any of the rule's buckets takes to fill.
     pub(super) memory: Nanos,
     /// How long a bucket takes to gain one permit at the rule's base rate; zero without a burst.
-    pub(super) permit_time: f64,
+    pub(super) permit_time: f32,
 }
 
 pub(super) struct Schedule {
     empty_at: Time,
     /// The [`Pace::permit_time`] that `empty_at` was worked out with.
-    permit_time: f64,
+    permit_time: f32,
+    /// How long the last cost above the limit takes to refill. The key must be kept that long.
+    last_cost_seconds: u32,
     /// The end and start of turns that were given up while later ones were taken.
     #[expect(clippy::box_collection, reason = "keeps a key's state at three words")]
     given_up: Option<Box<BTreeMap<Time, Time>>>,
@@ -36,7 +38,7 @@ pub(super) struct Schedule {
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { empty_at: -LONG, permit_time: 0.0, given_up: None }
+        Self { empty_at: -LONG, permit_time: 0.0, last_cost_seconds: 0, given_up: None }
     }
 }
 
@@ -76,7 +78,8 @@ impl Pace {
         if old == new || old == 0.0 || new == 0.0 || filling_for <= 0 {
             return schedule.empty_at;
         }
-        now as Time - ((filling_for as f64 / old * new).ceil() as Time).min(LONG)
+        now as Time
+            - ((filling_for as f64 / f64::from(old) * f64::from(new)).ceil() as Time).min(LONG)
     }
 
     /// When the request may start.
@@ -113,6 +116,10 @@ impl Control for Pace {
             return None;
         }
         schedule.empty_at = self.turn(schedule, ask);
+        if ask.request.cost > ask.limit {
+            let time = self.refill_time(ask.request.cost, ask.limit) as Nanos;
+            schedule.last_cost_seconds = time.div_ceil(SECOND) as u32;
+        }
         let ticket = Ticket { due: Stage::Admitted, value: schedule.empty_at as u64 };
         ask.request.revocable.then_some(ticket)
     }
@@ -133,7 +140,8 @@ impl Control for Pace {
     }
 
     fn is_idle(&self, schedule: &Schedule, now: Nanos) -> bool {
-        self.empty_at(schedule, now) + self.memory as Time <= now as Time
+        let memory = self.memory.max(u64::from(schedule.last_cost_seconds) * SECOND);
+        self.empty_at(schedule, now) + memory as Time <= now as Time
     }
 
     /// Counts the places in the queue as well as the bucket.

@@ -21,8 +21,6 @@ use crate::rule::{Action, BreakerSpec, Fault, LimitSpec, Rule, Signal, Window};
 use crate::sync::Mutex;
 use crate::window::{Expiry, Span};
 
-pub(crate) const DEFAULT_MAX_KEYS: u32 = 1_000_000;
-
 /// A rule's stores, which each version of the rule takes over from the one before.
 #[derive(Default)]
 pub(crate) struct Memory(Mutex<Vec<(TypeId, Arc<dyn Any + Send + Sync>)>>);
@@ -38,7 +36,7 @@ impl Memory {
         let setup = Setup {
             memory: self,
             keyed: rule.scope.by.is_some(),
-            max_keys: rule.scope.max_keys.unwrap_or(DEFAULT_MAX_KEYS),
+            max_keys: rule.scope.max_keys(),
             version,
             observer,
         };
@@ -117,9 +115,7 @@ impl Setup<'_> {
             period,
             max_wait: limit.pace.map_or(0, nanos),
             burst: limit.burst.map(|size| (size, limit.amount)),
-            permit_time: limit
-                .burst
-                .map_or(0.0, |_| period as f64 / f64::from(limit.amount.max(1))),
+            permit_time: limit.burst.map_or(0.0, |_| period as f32 / limit.amount.max(1) as f32),
             memory: nanos(Duration::from_nanos(period).saturating_mul(periods_to_fill))
                 .min(1 << 61),
         })

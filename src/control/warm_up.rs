@@ -69,9 +69,8 @@ impl Gate for WarmUp {
     fn pass(&self, claim: &Claim<'_>, chain: &mut Chain<'_>) -> bool {
         let Request { now, cost, .. } = *chain.request;
         self.store.with(claim.key, now, self, |warmth, now| {
-            // A limit too low for any request would never warm up.
-            let limit = self.limit(warmth, claim.limit, now).max(cost.max(1)).min(claim.limit);
-            let spent = self.inner.pass(&Claim { limit, ..*claim }, chain);
+            let limit = self.limit(warmth, claim.limit, now);
+            let spent = self.inner.pass(&claim.lowered(limit, cost), chain);
             if spent {
                 warmth.passed += u64::from(cost);
             }

@@ -78,7 +78,11 @@ impl Errands {
     ) -> Option<Refusal> {
         let mut answers = Vec::with_capacity(self.0.len());
         for Errand { hold, answer, deadline } in self.0.drain(..) {
-            answers.push((hold, timeout_at(deadline, answer).await.ok().and_then(Result::ok)));
+            let answer = timeout_at(deadline, answer).await;
+            if let (Err(_), Some(gate)) = (&answer, &plan.rule(hold.position).cluster) {
+                gate.link().missed_deadline();
+            }
+            answers.push((hold, answer.ok().and_then(Result::ok)));
         }
 
         let past = Request::past(plan.clock.now(), cost, plan.resource());

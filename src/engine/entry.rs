@@ -7,7 +7,7 @@ use std::thread;
 use super::plan::Plan;
 use super::{Blocked, Quota};
 use crate::clock::Nanos;
-use crate::control::{Binding, End, Holds, Outcome, Request, Stage};
+use crate::control::{AT_ONCE, Binding, End, Holds, Outcome, Request, Stage};
 use crate::stats::Event;
 
 /// An admitted call. Dropping it ends the call, on any thread.
@@ -94,7 +94,9 @@ impl Entry {
                 let (plan, now) = (self.plan.clone(), self.plan.clock.now());
                 return Err(Blocked::record(plan, now, refusal, *quota));
             }
-            self.plan.clock.sleep_until(self.extras.as_ref().map_or(0, |it| it.ready_at)).await;
+            if let Some(extras) = self.extras.as_ref().filter(|it| it.ready_at > AT_ONCE) {
+                self.plan.clock.sleep_until(extras.ready_at).await;
+            }
             self.start(self.plan.clock.now(), self.plan.is_at_home());
             Ok(self)
         })

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::Sentinel;
 use super::active::ActiveRule;
 use crate::clock::Nanos;
-use crate::control::{BreakerState, DEFAULT_MAX_KEYS};
+use crate::control::BreakerState;
 use crate::rule::RuleKind;
 
 /// A snapshot of one rule, from [`Sentinel::rule_status`]. It holds no values of keys.
@@ -75,7 +75,7 @@ impl ActiveRule {
             used: gate.usage.map(|usage| usage.used),
             breaker: gate.breaker,
             keys: gate.keys,
-            max_keys: gate.keys.map(|_| scope.max_keys.unwrap_or(DEFAULT_MAX_KEYS)),
+            max_keys: gate.keys.map(|_| scope.max_keys()),
             overflowed: gate.overflowed,
         };
         self.life.seats.for_each(|seat| {

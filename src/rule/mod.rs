@@ -144,6 +144,12 @@ pub(crate) struct Scope {
     pub(crate) shadow: bool,
 }
 
+impl Scope {
+    pub(crate) fn max_keys(&self) -> u32 {
+        self.max_keys.unwrap_or(1_000_000)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Action {
     Limit(LimitSpec),

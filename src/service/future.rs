@@ -2,11 +2,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use axum_core::BoxError;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{Classify, Parked, Running, end_call};
+use super::{BoxError, Classify, Parked, Running, end_call};
 use crate::control::Outcome;
 use crate::engine::{Blocked, Entry};
 

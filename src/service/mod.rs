@@ -15,6 +15,8 @@ pub(crate) use running::{Parked, Running, end_call};
 
 use crate::engine::Sentinel;
 
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// The service that a [`SentinelLayer`](crate::SentinelLayer) makes.
 ///
 /// It decides in `call`, so a service that is ready but idle holds nothing, and `poll_ready` is

@@ -1,10 +1,11 @@
 use std::fmt;
 use std::task::{Context, Poll};
 
-use axum_core::BoxError;
 use tower_service::Service;
 
-use super::{CallFuture, Parked, ReadName, Readers, SentinelService, Shared, WaitingFuture};
+use super::{
+    BoxError, CallFuture, Parked, ReadName, Readers, SentinelService, Shared, WaitingFuture,
+};
 use crate::control::Outcome;
 use crate::engine::{Arrival, Attributes, Blocked, Entry, Name};
 use crate::rule::{Key, Methods, Value};

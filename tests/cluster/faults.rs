@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tower_sentinel::{DiagnosticKind, Fallback, Limit, RedisStore, Sentinel};
 
 use crate::server::Server;
@@ -99,7 +101,7 @@ async fn the_fallback_can_allow_or_refuse_everything() {
 
 #[tokio::test]
 async fn requests_beyond_the_queue_are_refused_without_waiting() {
-    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("redis://{}", silent.local_addr().unwrap());
     let sentinel = engine(Limit::per_hour(1_000_000).cluster(), store(&url));
 
@@ -124,4 +126,76 @@ async fn after_a_script_flush_the_next_request_is_counted_once() {
     let other = engine(Limit::per_hour(5).cluster(), store(&server.url()));
     assert_eq!(admitted(&other, "", 9).await, 2);
     assert_eq!(sentinel.cluster_status().unwrap().failures, 0);
+}
+
+/// An address of `server` at which each reply comes `delay` late.
+async fn far_from(server: &Server, delay: Duration) -> String {
+    let (listener, port) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), server.port);
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            let (mut calls, mut client) = client.into_split();
+            let (mut replies, mut server) = server.into_split();
+            tokio::spawn(async move { tokio::io::copy(&mut calls, &mut server).await });
+            tokio::spawn(async move {
+                let mut reply = [0; 4096];
+                while let Ok(length @ 1..) = replies.read(&mut reply).await {
+                    tokio::time::sleep(delay).await;
+                    _ = client.write_all(&reply[..length]).await;
+                }
+            });
+        }
+    });
+    url
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_request_that_runs_out_of_time_behind_another_call_starts_a_fault() {
+    let server = Server::new();
+    let limit = Limit::per_hour(10).cluster();
+    let near = engine(limit.clone(), store(&server.url()));
+    assert_eq!(admitted(&near, "", 8).await, 8);
+    // There is time for one call, but not for two.
+    let url = far_from(&server, Duration::from_millis(600)).await;
+    let far = engine(limit, store(&url).deadline(Duration::from_secs(1)));
+    connected(&far).await;
+
+    let behind = async {
+        eventually("the first call left", || far.cluster_status().unwrap().calls > 0).await;
+        join_all((0..4).map(|_| far.call("api").enter_async())).await.iter().flatten().count()
+    };
+    let (first, behind) = tokio::join!(admitted(&far, "", 1), behind);
+    let (total, status) = (8 + first + behind, far.cluster_status().unwrap());
+    assert!(status.local_decisions > 0 && status.failures > 0, "{total} of 10 with {status:?}");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn an_engine_that_outlives_its_runtime_reports_a_fault_and_stops_waiting() {
+    let (server, runtime) = (Server::new(), || tokio::runtime::Runtime::new().unwrap());
+    let sentinel = runtime().block_on(async {
+        let store = store(&server.url()).deadline(Duration::from_millis(500));
+        let sentinel = engine(Limit::per_hour(5).cluster(), store);
+        connected(&sentinel).await;
+        sentinel
+    });
+    runtime().block_on(async {
+        assert_eq!(admitted(&sentinel, "", 1).await, 1);
+        assert_eq!(admitted_at_once(&sentinel, 9), 4);
+        assert!(is_reported(&sentinel));
+    });
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_fault_does_not_reopen_a_quota_that_was_seen_spent() {
+    let mut server = Server::new();
+    let [a, b, _c] = three_replicas(&store(&server.url())).await;
+    assert_eq!((admitted(&a, "", 40).await, admitted(&b, "", 1).await), (30, 0));
+
+    server.stop();
+    eventually("the heartbeat noticed", || is_reported(&b)).await;
+    assert_eq!(admitted_at_once(&b, 20), 0);
 }

@@ -258,3 +258,35 @@ async fn the_stored_format_is_stable_expires_and_holds_no_value_of_a_key() {
     let with_secret = engine(rules, store(&server.url()).secret("pepper"));
     assert_eq!(admitted(&with_secret, "secret-api-key", 9).await, 5);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn counts_survive_a_reload_that_is_undone() {
+    let server = Server::new();
+    let alone = Rules::builder().rule("api", Limit::per_hour(5).cluster());
+    let with_trial = alone.clone().rule("api", Limit::per_hour(9).cluster().shadow());
+    let [a, b] = [(); 2].map(|()| engine(alone.clone(), store(&server.url())));
+    assert_eq!(admitted(&a, "", 1).await, 1);
+
+    for (rules, sentinel, expected) in [(with_trial, &a, 4), (alone, &b, 0)] {
+        a.reload(rules.clone()).unwrap();
+        b.reload(rules).unwrap();
+        assert_eq!(admitted(sentinel, "", 9).await, expected);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_that_spent_the_whole_limit_states_the_wait_that_redis_will_keep_to() {
+    let (server, clock) = (Server::new(), ManualClock::new());
+    let builder = Sentinel::builder(Limit::per_hour(2).cluster()).clock(clock.clone());
+    let sentinel = builder.redis(store(&server.url())).build().unwrap();
+    // The two fall in different buckets here. Redis keeps both for an hour after the second.
+    assert_eq!(admitted(&sentinel, "", 1).await, 1);
+    clock.advance(Duration::from_secs(600));
+    assert_eq!(admitted(&sentinel, "", 1).await, 1);
+
+    clock.advance(Duration::from_secs(60));
+    let wait = sentinel.call("api").enter_async().await.unwrap_err().retry_after().unwrap();
+    assert!(wait > Duration::from_secs(3_500), "{wait:?}");
+}

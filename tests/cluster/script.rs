@@ -6,14 +6,15 @@ use tower_sentinel::{Limit, ManualClock, Sentinel};
 
 use crate::server::Server;
 
+const SOURCE: &str = include_str!("../../src/cluster/spend.lua");
+
 #[test]
 #[ignore = "needs redis-server"]
 fn the_script_and_the_local_window_decide_alike() {
     // Redis's clock can't be set, so the time comes from a key, and nothing expires meanwhile.
-    let source = include_str!("../../src/cluster/spend.lua");
     let (clock, expiry) = ("redis.call('TIME')", "string.format('%.0f', lifetime)");
-    assert!(source.contains(clock) && source.contains(expiry));
-    let script = source.replace(clock, "{ 0, redis.call('GET', 'now') }").replace(expiry, "600000");
+    assert!(SOURCE.contains(clock) && SOURCE.contains(expiry));
+    let script = SOURCE.replace(clock, "{ 0, redis.call('GET', 'now') }").replace(expiry, "600000");
     let script = redis::Script::new(&script);
     let server = Server::new();
     let mut redis = server.connection();
@@ -35,11 +36,27 @@ fn the_script_and_the_local_window_decide_alike() {
 
             let arguments = (limit, period, period / 25, 0, cost, cost, 0);
             let (_, granted, _, _): (u64, u32, u64, Vec<u8>) =
-                script.key(seed).arg(arguments).invoke(&mut redis).unwrap();
+                script.key(seed).key("call").arg(arguments).invoke(&mut redis).unwrap();
             let passes = local.call("api").cost(cost).enter().is_ok();
             assert_eq!(granted, if passes { cost } else { 0 }, "seed {seed}, step {step}");
             admitted += usize::from(passes);
         }
         assert!((1..500).contains(&admitted), "seed {seed} tested only one answer");
     }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_call_that_is_sent_again_gives_back_once() {
+    let (script, server) = (redis::Script::new(SOURCE), Server::new());
+    let call = |id: &str, needed: u32, given_back: &[u64]| -> (u64, u32, u64, Vec<u8>) {
+        let arguments = (5, 3_600_000_000u64, 144_000_000, 0, needed.min(1), needed, 0, given_back);
+        script.key("allowance").key(id).arg(arguments).invoke(&mut server.connection()).unwrap()
+    };
+
+    let (_, granted, counted_at, _) = call("first", 5, &[]);
+    assert_eq!(granted, 5);
+    call("second", 0, &[counted_at, 1]);
+    call("second", 0, &[counted_at, 1]);
+    assert_eq!(call("third", 5, &[]).1, 1);
 }

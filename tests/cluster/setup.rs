@@ -1,9 +1,9 @@
 //! Setting up a store, and keeping its password to itself.
 
-use tower_sentinel::{Limit, RedisStore, Rules, Sentinel, SentinelLayer};
+use tower_sentinel::{Limit, ManualClock, RedisStore, Rules, Sentinel, SentinelLayer};
 
 use crate::server::Server;
-use crate::{admitted, engine, eventually, store};
+use crate::{PATIENT, admitted, engine, eventually, store};
 
 #[test]
 fn a_cluster_rule_without_a_store_is_an_error() {
@@ -86,6 +86,10 @@ async fn tls_works_with_a_trusted_certificate_and_not_without() {
     let plain = engine(limit.clone(), store(&server.url()));
     assert_eq!(admitted(&secure, "", 2).await + admitted(&plain, "", 2).await, 3);
 
+    let mistaken =
+        Sentinel::builder(limit.clone()).redis(store(&server.url()).root_certificate("pem"));
+    assert!(mistaken.build().unwrap_err().to_string().contains("rediss://"));
+
     let doubting = engine(limit, store(&url));
     eventually("it failed", || doubting.cluster_status().unwrap().failures > 0).await;
     assert!(doubting.diagnostics()[0].message.contains("certificate"));
@@ -96,4 +100,11 @@ fn cluster_rules_made_local_need_no_store() {
     let rules = Rules::builder().rule("*", Limit::per_hour(1).cluster()).build().unwrap();
     let sentinel = Sentinel::new(rules.local()).unwrap();
     assert!(sentinel.enter("job").is_ok() && sentinel.enter("job").is_err());
+}
+
+#[tokio::test]
+async fn a_cluster_rule_does_not_wait_for_a_manual_clock_to_leave_zero() {
+    let builder = Sentinel::builder(Limit::per_hour(1).cluster()).clock(ManualClock::new());
+    let sentinel = builder.redis(store(&Server::stopped(&[]).url())).build().unwrap();
+    assert_eq!(tokio::time::timeout(PATIENT, admitted(&sentinel, "", 2)).await, Ok(1));
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tower_sentinel::{Key, Limit, RedisStore, Sentinel};
@@ -36,6 +37,25 @@ async fn in_step(replica: &Server, primary: &Server) {
     .await;
 }
 
+async fn three_primaries() -> Vec<(Server, u16)> {
+    let nodes = vec![node(), node(), node()];
+    for ((node, _), slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
+        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+    }
+    join(&nodes).await;
+    nodes
+}
+
+async fn add_successor(nodes: &mut Vec<(Server, u16)>, of: usize) {
+    nodes.push(node());
+    join(nodes).await;
+    let (primary, successor) = (&nodes[of].0, &nodes[3].0);
+    let id: String = primary.run("CLUSTER MYID");
+    eventually("it was known", || successor.run::<String>("CLUSTER NODES").contains(&id)).await;
+    successor.run::<()>(&format!("CLUSTER REPLICATE {id}"));
+    in_step(successor, primary).await;
+}
+
 async fn admitted_for_each(sentinel: &Sentinel, calls: usize) -> Vec<usize> {
     let mut counts = Vec::new();
     for user in 0..30 {
@@ -47,11 +67,7 @@ async fn admitted_for_each(sentinel: &Sentinel, calls: usize) -> Vec<usize> {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn keys_spread_over_a_three_node_cluster_and_survive_a_failover() {
-    let mut nodes = vec![node(), node(), node()];
-    for ((node, _), slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
-        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
-    }
-    join(&nodes).await;
+    let mut nodes = three_primaries().await;
     let store = RedisStore::cluster([nodes[0].0.url()], "test").unwrap().deadline(PATIENT);
     let limit = |limit: Limit| limit.by(Key::named("user")).cluster();
     let [a, b] = [(); 2].map(|()| engine(limit(Limit::per_hour(5)), store.clone()));
@@ -59,13 +75,8 @@ async fn keys_spread_over_a_three_node_cluster_and_survive_a_failover() {
     assert_eq!(admitted_for_each(&a, 2).await, [2; 30]);
     assert!(nodes.iter().all(|(node, _)| !node.allowances().is_empty()));
 
-    nodes.push(node());
-    join(&nodes).await;
+    add_successor(&mut nodes, 1).await;
     let (primary, successor) = (&nodes[1].0, &nodes[3].0);
-    let id: String = primary.run("CLUSTER MYID");
-    eventually("it was known", || successor.run::<String>("CLUSTER NODES").contains(&id)).await;
-    successor.run::<()>(&format!("CLUSTER REPLICATE {id}"));
-    in_step(successor, primary).await;
     successor.run::<()>("CLUSTER FAILOVER TAKEOVER");
     eventually("it took over", || primary.run::<String>("INFO replication").contains("role:slave"))
         .await;
@@ -75,6 +86,34 @@ async fn keys_spread_over_a_three_node_cluster_and_survive_a_failover() {
     b.reload(limit(Limit::per_day(5))).unwrap();
     assert_eq!(admitted_for_each(&b, 9).await, [2; 30]);
     assert_eq!([a, b].map(|it| it.cluster_status().unwrap().local_decisions), [0, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_cluster_is_found_again_after_the_only_node_that_was_named_has_gone() {
+    let mut nodes = three_primaries().await;
+    let store = RedisStore::cluster([nodes[0].0.url()], "test").unwrap();
+    let limit = Limit::per_hour(5).by(Key::named("user")).cluster();
+    add_successor(&mut nodes, 0).await;
+    let sentinel = engine(limit, store.deadline(Duration::from_secs(1)));
+    connected(&sentinel).await;
+
+    nodes[0].0.stop();
+    admitted_for_each(&sentinel, 1).await;
+    assert!(!sentinel.cluster_status().unwrap().connected);
+
+    nodes[3].0.run::<()>("CLUSTER FAILOVER TAKEOVER");
+    let gone = format!(":{}@", nodes[0].0.port);
+    eventually("the others heard of it", || {
+        let reports = nodes[1..].iter().map(|(node, _)| node.run::<String>("CLUSTER NODES"));
+        reports
+            .into_iter()
+            .all(|it| !it.lines().any(|it| it.contains(&gone) && it.ends_with("5460")))
+    })
+    .await;
+    connected(&sentinel).await;
+    admitted_for_each(&sentinel, 1).await;
+    assert!(!nodes[3].0.allowances().is_empty());
 }
 
 /// One address that leads to whichever server is the primary, as hosted services provide.

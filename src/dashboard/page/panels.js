@@ -146,6 +146,7 @@ const DIAGNOSTIC_KINDS = {
   ReloadFailed: ["Reload failed", "bad"],
   StoreUnreachable: ["Redis unreachable", "bad"],
   CannotWait: ["Cannot wait", "bad"],
+  SignalUnreadable: ["Signal unreadable", "bad"],
   NoClientAddress: ["No client address", "bad"],
   NeverMatched: ["Never matched", null],
 };
