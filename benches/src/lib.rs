@@ -76,8 +76,10 @@ pub fn added_ns(
     let turn = Duration::from_millis(if threads > 2 { 4 } else { 20 });
     let all: Vec<&Contender> = [baseline].into_iter().chain(contenders.iter().copied()).collect();
     let calls_in_a_turn = |contender| {
-        let each = (0..3).map(|_| time(contender, threads, 2_000)).fold(f64::MAX, f64::min);
-        ((turn.as_nanos() as f64 / each.max(20.0)) as u64).max(500)
+        let fitting =
+            |calls| (turn.as_nanos() as f64 / time(contender, threads, calls).max(20.0)) as u64;
+        // Each estimate warms the contender up for the next.
+        (0..4).fold(2_000, |calls, _| fitting(calls).max(500))
     };
     let calls: Vec<u64> = all.iter().copied().map(calls_in_a_turn).collect();
 

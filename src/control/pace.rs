@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::{Ask, Control, End, Retry, Stage, Ticket, Usage, Verdict};
-use crate::clock::{Nanos, SECOND};
+use crate::clock::Nanos;
 
 /// Times before the clock's origin are needed: a full bucket was empty long ago.
 type Time = i64;
@@ -22,23 +22,28 @@ pub(super) struct Pace {
     /// The longest that any of the rule's buckets takes to fill.
     pub(super) memory: Nanos,
     /// How long a bucket takes to gain one permit at the rule's base rate; zero without a burst.
-    pub(super) permit_time: f32,
+    pub(super) permit_time: f64,
 }
 
 pub(super) struct Schedule {
     empty_at: Time,
     /// The [`Pace::permit_time`] that `empty_at` was worked out with.
-    permit_time: f32,
-    /// How long the last cost above the limit takes to refill. The key must be kept that long.
-    last_cost_seconds: u32,
+    permit_time: f64,
+    rare: Option<Box<Rare>>,
+}
+
+/// What few keys have, kept apart so that the others stay small.
+#[derive(Default)]
+struct Rare {
     /// The end and start of turns that were given up while later ones were taken.
-    #[expect(clippy::box_collection, reason = "keeps a key's state at three words")]
-    given_up: Option<Box<BTreeMap<Time, Time>>>,
+    given_up: BTreeMap<Time, Time>,
+    /// How long the last cost above the limit takes to refill. The key must be kept that long.
+    memory: Time,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { empty_at: -LONG, permit_time: 0.0, last_cost_seconds: 0, given_up: None }
+        Self { empty_at: -LONG, permit_time: 0.0, rare: None }
     }
 }
 
@@ -78,8 +83,7 @@ impl Pace {
         if old == new || old == 0.0 || new == 0.0 || filling_for <= 0 {
             return schedule.empty_at;
         }
-        now as Time
-            - ((filling_for as f64 / f64::from(old) * f64::from(new)).ceil() as Time).min(LONG)
+        now as Time - ((filling_for as f64 / old * new).ceil() as Time).min(LONG)
     }
 
     /// When the request may start.
@@ -117,8 +121,8 @@ impl Control for Pace {
         }
         schedule.empty_at = self.turn(schedule, ask);
         if ask.request.cost > ask.limit {
-            let time = self.refill_time(ask.request.cost, ask.limit) as Nanos;
-            schedule.last_cost_seconds = time.div_ceil(SECOND) as u32;
+            schedule.rare.get_or_insert_default().memory =
+                self.refill_time(ask.request.cost, ask.limit);
         }
         let ticket = Ticket { due: Stage::Admitted, value: schedule.empty_at as u64 };
         ask.request.revocable.then_some(ticket)
@@ -127,7 +131,7 @@ impl Control for Pace {
     /// Later turns are promised already, so a turn comes back once all after it have.
     fn release(&self, schedule: &mut Schedule, ask: &Ask<'_>, turn: u64, _: End) {
         let end = turn as Time;
-        let given_up = schedule.given_up.get_or_insert_default();
+        let given_up = &mut schedule.rare.get_or_insert_default().given_up;
         given_up.insert(end, end - self.refill_time(ask.request.cost, ask.limit));
         while let Some(start) = given_up.remove(&schedule.empty_at) {
             schedule.empty_at = start;
@@ -136,12 +140,12 @@ impl Control for Pace {
         while let Some(oldest) = given_up.first_entry().filter(|oldest| *oldest.key() < past) {
             oldest.remove();
         }
-        schedule.given_up.take_if(|given_up| given_up.is_empty());
+        schedule.rare.take_if(|rare| rare.given_up.is_empty() && rare.memory == 0);
     }
 
     fn is_idle(&self, schedule: &Schedule, now: Nanos) -> bool {
-        let memory = self.memory.max(u64::from(schedule.last_cost_seconds) * SECOND);
-        self.empty_at(schedule, now) + memory as Time <= now as Time
+        let memory = schedule.rare.as_ref().map_or(0, |rare| rare.memory).max(self.memory as Time);
+        self.empty_at(schedule, now) + memory <= now as Time
     }
 
     /// Counts the places in the queue as well as the bucket.

@@ -115,7 +115,9 @@ impl Setup<'_> {
             period,
             max_wait: limit.pace.map_or(0, nanos),
             burst: limit.burst.map(|size| (size, limit.amount)),
-            permit_time: limit.burst.map_or(0.0, |_| period as f32 / limit.amount.max(1) as f32),
+            permit_time: limit
+                .burst
+                .map_or(0.0, |_| period as f64 / f64::from(limit.amount.max(1))),
             memory: nanos(Duration::from_nanos(period).saturating_mul(periods_to_fill))
                 .min(1 << 61),
         })

@@ -13,7 +13,7 @@ use crate::rule::{Fault, Pattern, Rule, RuleError};
 use crate::sync::Mutex;
 
 /// The allowance of all requests to a rule without a key, and of those that lack a rule's key.
-const COMMON_KEY: u64 = 0;
+pub(super) const COMMON_KEY: u64 = 0;
 
 pub(super) struct ActiveRule {
     pub(super) name: Arc<str>,
@@ -117,11 +117,6 @@ impl ActiveRule {
         self.rule.scope.by.is_some() || self.selector.has_tests()
     }
 
-    #[inline]
-    pub(super) fn common_claim<'a>(&self, station: &'a Station) -> Claim<'a> {
-        Claim { station, key: COMMON_KEY, limit: self.selector.limit }
-    }
-
     /// The allowance that a request falls under, if the rule applies to it.
     #[inline]
     pub(super) fn claim<'a>(
@@ -140,7 +135,8 @@ impl ActiveRule {
             || !self.selector.has_tests()
             || self.selector.applies(&subject, &mut lacks_key);
 
-        let mut claim = applies.then(|| self.common_claim(station));
+        let mut claim =
+            applies.then_some(Claim { station, key: COMMON_KEY, limit: self.selector.limit });
         if applies && let Some(key) = &self.rule.scope.by {
             let mut identity = key_hasher.build_hasher();
             match self.selector.identify(key, &subject, &mut identity) {

@@ -6,11 +6,12 @@
 
 use smallvec::SmallVec;
 
+use super::active::COMMON_KEY;
 use super::entry::Extras;
 use super::plan::Plan;
 use super::{Attributes, Blocked, Entry, Name, Sentinel};
 use crate::clock::Nanos;
-use crate::control::{Binding, Chain, Claim, Holds, Refusal, Request, Role, Stage};
+use crate::control::{Binding, Chain, Claim, Holds, Refusal, Request, Stage};
 use crate::rule::Methods;
 use crate::stats::Event;
 
@@ -62,9 +63,9 @@ impl Sentinel {
         // Keys are read first, because the application's closures must not run under a lock.
         let mut claims = SmallVec::<[Claim<'_>; 16]>::new();
         for step in plan.steps.iter().filter(|step| step.methods.overlaps(arrival.method)) {
-            step.rule.has_matched[usize::from(step.station.role == Role::Count)].raise();
-            if !step.reads_keys {
-                claims.push(step.rule.common_claim(&step.station));
+            step.note_match();
+            if let Some(limit) = step.plain_limit {
+                claims.push(Claim { station: &step.station, key: COMMON_KEY, limit });
             } else if let Some(claim) =
                 step.rule.claim(&step.station, resource, attributes, &self.0.key_hasher)
             {

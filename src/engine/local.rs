@@ -1,6 +1,7 @@
 //! From a request's name to its plan, through a cache that each thread has to itself.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -130,7 +131,8 @@ impl Local {
 
     fn matches(&self, name: &str, method: Option<Methods>) -> Matches {
         let is_normal = Reading::is_normal(name);
-        let mut targets = self.set.matcher.find(name, is_normal);
+        let mut targets = Ids::new();
+        self.set.matcher.find(name, is_normal, &mut targets);
         if !is_normal {
             // The service may take `/healthz/../login` for either of the two.
             targets.retain(|id| self.set.targets[*id as usize].effect != Effect::Exempt);
@@ -166,9 +168,11 @@ impl Local {
         if let Some(plan) = self.nameless.get(&matches) {
             return plan.clone();
         }
-        let targets = matches.targets.iter().rev().map(|id| &self.set.targets[*id as usize]);
-        let closest = targets.filter(|it| it.text != "*").max_by_key(|it| it.closeness);
-        let resource = engine.resources.fixed(closest.map_or(OTHER, |it| &it.text));
+        let targets = matches.targets.iter().map(|id| (*id, &self.set.targets[*id as usize]));
+        let closest = targets
+            .filter(|(_, it)| it.text != "*")
+            .max_by_key(|(id, it)| (it.closeness, Reverse(*id)));
+        let resource = engine.resources.fixed(closest.map_or(OTHER, |(_, it)| &it.text));
         let plan = Arc::new(Plan::new(engine, &self.set, self.thread, resource, &matches));
         if self.nameless.len() >= MAX_CACHED_MATCHES {
             self.nameless.clear();

@@ -1,7 +1,5 @@
 //! Finding every pattern that matches a name, in time that does not grow with their number.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -32,6 +30,12 @@ fn find_or_push<T>(
     &mut list[at]
 }
 
+/// There are nearly always none or one, for which a general copy is slow.
+#[inline]
+fn add(found: &mut Ids, ids: &[u32]) {
+    ids.iter().for_each(|id| found.push(*id));
+}
+
 impl Matcher {
     pub(super) fn insert(&mut self, pattern: &Pattern, id: u32) {
         let node = pattern.segments.iter().fold(self, |node, segment| match segment {
@@ -55,50 +59,56 @@ impl Matcher {
     /// Matches a route template, whose parameters only parameters match.
     pub(super) fn find_route(&self, route: &str) -> Ids {
         let mut found = Ids::new();
-        self.walk(&Reading::Literal.segments(route), true, &mut found);
-        found.sort_unstable();
+        self.walk(Reading::Literal.segments(route).iter().map(AsRef::as_ref), true, &mut found);
         found
     }
 
-    /// Matches a request's path, or any other name. The ids come sorted.
-    pub(super) fn find(&self, name: &str, is_normal: bool) -> Ids {
-        let mut found = Ids::new();
-        self.walk(&Reading::Literal.segments(name), false, &mut found);
-        if !is_normal {
-            self.walk(&Reading::Resolved.segments(name), false, &mut found);
+    /// Matches a request's path, or any other name.
+    #[inline]
+    pub(super) fn find(&self, name: &str, is_normal: bool, found: &mut Ids) {
+        if is_normal {
+            return self.walk(Reading::normal_segments(name), false, found);
+        }
+        for reading in [Reading::Literal, Reading::Resolved] {
+            self.walk(reading.segments(name).iter().map(AsRef::as_ref), false, found);
         }
         found.sort_unstable();
         found.dedup();
-        found
     }
 
-    fn walk(&self, segments: &[Cow<'_, str>], is_route: bool, found: &mut Ids) {
-        let next = segments.first().map_or("", |next| next);
+    fn walk<'a>(
+        &self,
+        mut segments: impl Iterator<Item = &'a str> + Clone,
+        is_route: bool,
+        found: &mut Ids,
+    ) {
+        let segment = segments.next();
+        let next = segment.unwrap_or("");
         for (length, texts) in &self.wildcards {
             if let Some(ids) = next.get(..*length).and_then(|start| texts.get(start)) {
-                found.extend_from_slice(ids);
+                add(found, ids);
             }
         }
-        let Some((_, after)) = segments.split_first() else {
-            return found.extend_from_slice(&self.ends_here);
-        };
+        if segment.is_none() {
+            return add(found, &self.ends_here);
+        }
 
         if is_route && next.starts_with("{*") {
-            return found.extend_from_slice(&self.takes_rest);
+            return add(found, &self.takes_rest);
         }
         let template = if is_route { Segment::parse(next).ok() } else { None };
         let text = if let Some(Segment::Literal(text)) = &template { text } else { next };
         if let Some(node) = self.literals.get(text) {
-            node.walk(after, is_route, found);
+            node.walk(segments.clone(), is_route, found);
         }
         for (parameter, node) in &self.parameters {
             if template.as_ref().map_or_else(|| parameter.fits(next), |it| it.same_shape(parameter))
             {
-                node.walk(after, is_route, found);
+                node.walk(segments.clone(), is_route, found);
             }
         }
         if !is_route {
-            found.extend_from_slice(&self.takes_rest);
+            add(found, &self.takes_rest);
         }
     }
 

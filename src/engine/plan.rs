@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use thread_local::ThreadLocal;
 
-use super::active::ActiveRule;
+use super::active::{ActiveRule, Flag};
 use super::rule_set::{Effect, RuleSet};
 use super::sentinel::Engine;
 use crate::clock::Clock;
@@ -28,7 +28,9 @@ pub(super) struct Plan {
 
 pub(super) struct Step {
     pub(super) methods: Methods,
-    pub(super) reads_keys: bool,
+    /// The limit, if the rule reads no keys. With `is_noted`, it saves a look at the rule itself.
+    pub(super) plain_limit: Option<u32>,
+    is_noted: Flag,
     pub(super) station: Station,
     pub(super) rule: Arc<ActiveRule>,
 }
@@ -126,6 +128,14 @@ impl Step {
             precedence: u32::from(rule.kind() != RuleKind::Deny) << 31 | index as u32,
             position: position as u16,
         };
-        Self { methods, reads_keys: active.reads_keys(), station, rule: active.clone() }
+        let plain_limit = (!active.reads_keys()).then_some(active.selector.limit);
+        Self { methods, plain_limit, is_noted: Flag::default(), station, rule: active.clone() }
+    }
+
+    #[inline]
+    pub(super) fn note_match(&self) {
+        if self.is_noted.raise() {
+            self.rule.has_matched[usize::from(self.station.role == Role::Count)].raise();
+        }
     }
 }

@@ -69,7 +69,8 @@ impl<'a> RequestKeys<'a> {
         {
             return each(Value::Text(authority.as_str().as_bytes()));
         }
-        for value in self.request.headers.get_all(name) {
+        // Faster than a look-up, which would parse and hash the name each time.
+        for (_, value) in self.request.headers.iter().filter(|(it, _)| it.as_str() == name) {
             each(Value::Text(value.as_bytes().trim_ascii()));
         }
     }

@@ -1,5 +1,5 @@
-use http::HeaderMap;
-use http::header::HeaderName;
+use bytes::BytesMut;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::refusal::whole_seconds;
@@ -27,43 +27,73 @@ pub enum QuotaHeaders {
 
 impl QuotaHeaders {
     pub(super) fn write(self, quota: &Quota, headers: &mut HeaderMap) {
+        let numbers =
+            [quota.limit().into(), quota.remaining().into(), whole_seconds(quota.reset())];
+        let mut values = Values(BytesMut::with_capacity(192));
+        let _ = headers.try_reserve(6);
         if self != Self::Ietf {
-            write_x_ratelimit(quota, headers);
+            write_x_ratelimit(numbers, &mut values, headers);
         }
         if self != Self::XRateLimit {
-            write_ietf(quota, headers);
+            write_ietf(quota, numbers, &mut values, headers);
         }
     }
 }
 
-fn write_x_ratelimit(quota: &Quota, headers: &mut HeaderMap) {
+/// Header values that share one allocation.
+struct Values(BytesMut);
+
+impl Values {
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.0.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    fn number(&mut self, number: u64) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+
+    /// A structured field's string, which is printable ASCII.
+    fn string(&mut self, text: &str) -> &mut Self {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'"').add(b'\\');
+        utf8_percent_encode(text, ESCAPED).fold(self.text("\""), Self::text).text("\"")
+    }
+
+    fn finish(&mut self) -> Option<HeaderValue> {
+        HeaderValue::from_maybe_shared(self.0.split().freeze()).ok()
+    }
+}
+
+fn write_x_ratelimit(numbers: [u64; 3], values: &mut Values, headers: &mut HeaderMap) {
     let inner = headers.get(&REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     // These headers describe one limit, so an inner layer's stay if its limit is the tighter.
-    if inner.is_none_or(|remaining| remaining > quota.remaining().into()) {
-        headers.insert(&LIMIT, quota.limit().into());
-        headers.insert(&REMAINING, quota.remaining().into());
-        headers.insert(&RESET, whole_seconds(quota.reset()).into());
+    if inner.is_some_and(|remaining| remaining <= numbers[1]) {
+        return;
+    }
+    for (field, number) in [&LIMIT, &REMAINING, &RESET].into_iter().zip(numbers) {
+        if let Some(value) = values.number(number).finish() {
+            headers.insert(field, value);
+        }
     }
 }
 
-fn write_ietf(quota: &Quota, headers: &mut HeaderMap) {
-    // A structured field's string is printable ASCII.
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'"').add(b'\\');
-    let name = utf8_percent_encode(quota.rule(), ESCAPED);
-    let (limit, remaining, reset) =
-        (quota.limit(), quota.remaining(), whole_seconds(quota.reset()));
+fn write_ietf(
+    quota: &Quota,
+    [limit, remaining, reset]: [u64; 3],
+    values: &mut Values,
+    headers: &mut HeaderMap,
+) {
+    let policy = values.string(quota.rule()).text(";q=").number(limit);
     let policy = match quota.period() {
-        None => format!("\"{name}\";q={limit};qu=\"concurrent-requests\""),
-        Some(period) if period.subsec_nanos() > 0 => format!("\"{name}\";q={limit}"),
-        Some(period) => format!("\"{name}\";q={limit};w={}", period.as_secs()),
+        None => policy.text(";qu=\"concurrent-requests\""),
+        Some(period) if period.subsec_nanos() > 0 => policy,
+        Some(period) => policy.text(";w=").number(period.as_secs()),
     };
-    let state = match quota.period() {
-        None => format!("\"{name}\";r={remaining}"),
-        Some(_) => format!("\"{name}\";r={remaining};t={reset}"),
-    };
-    for (field, value) in [(&IETF_POLICY, policy), (&IETF_STATE, state)] {
-        if let Ok(value) = value.try_into() {
-            headers.append(field, value);
-        }
+    let policy = policy.finish();
+    let state = values.string(quota.rule()).text(";r=").number(remaining);
+    let state = if quota.period().is_some() { state.text(";t=").number(reset) } else { state };
+    if let (Some(policy), Some(state)) = (policy, state.finish()) {
+        headers.append(&IETF_POLICY, policy);
+        headers.append(&IETF_STATE, state);
     }
 }

@@ -1,6 +1,7 @@
 //! Cutting a resource's name into the segments that patterns are matched against.
 
 use std::borrow::Cow;
+use std::iter;
 
 use percent_encoding::percent_decode_str;
 use smallvec::{SmallVec, smallvec};
@@ -21,14 +22,28 @@ pub(crate) enum Reading {
 
 impl Reading {
     /// Whether the name means the same to every reader.
+    #[inline]
     pub(crate) fn is_normal(name: &str) -> bool {
-        match name.strip_prefix('/') {
-            None | Some("") => true,
-            Some(path) => {
-                !path.bytes().any(|byte| byte == b'%' || byte == b'\\')
-                    && !path.split('/').any(|segment| matches!(segment, "" | "." | ".."))
-            }
+        let is_odd = |segment: &[u8]| {
+            matches!(segment, b"" | b"." | b"..")
+                || segment.iter().any(|byte| matches!(byte, b'%' | b'\\'))
+        };
+        match name.as_bytes() {
+            [b'/', path @ ..] if !path.is_empty() => !path.split(|byte| *byte == b'/').any(is_odd),
+            _ => true,
         }
+    }
+
+    /// The segments of a normal name, which are the same in both readings and need no copying.
+    #[inline]
+    pub(crate) fn normal_segments(name: &str) -> impl Iterator<Item = &str> + Clone {
+        let (first, mut rest) = name.strip_prefix('/').map_or((name, ""), |path| ("/", path));
+        iter::once(first).chain(iter::from_fn(move || {
+            let end = rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len());
+            let (segment, after) = rest.split_at_checked(end).filter(|_| end > 0)?;
+            rest = after.get(1..).unwrap_or("");
+            Some(segment)
+        }))
     }
 
     pub(crate) fn segments(self, name: &str) -> Segments<'_> {
