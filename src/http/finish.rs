@@ -1,9 +1,10 @@
 //! What becomes of an admitted request's response.
 
+use axum_core::BoxError;
 use axum_core::body::Body;
 use axum_core::response::Response;
+use bytes::Bytes;
 use http::{Request, StatusCode};
-use http_body::Body as _;
 
 use super::body::HeldBody;
 use super::head::Head;
@@ -43,9 +44,16 @@ impl Finish {
     }
 
     /// Ends the call, or moves its entry into the body if something has to wait for that.
-    pub(super) fn response(&mut self, response: Response, slot: &mut Option<Entry>) -> Response {
-        let Some(entry) = slot else { return response };
-        let (mut head, mut body) = response.into_parts();
+    pub(super) fn response<B>(
+        &mut self,
+        response: http::Response<B>,
+        slot: &mut Option<Entry>,
+    ) -> Response
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let Some(entry) = slot else { return response.map(Body::new) };
+        let (mut head, body) = response.into_parts();
 
         let is_grpc = self.is_grpc && head.status == StatusCode::OK;
         let code = if is_grpc { grpc::status(&head.headers) } else { None };
@@ -66,10 +74,12 @@ impl Finish {
         if (awaits_trailers || entry.holds_slot()) && !body.is_end_stream() {
             entry.advance(if awaits_trailers { Stage::Responded } else { Stage::Concluded });
             let pending = awaits_trailers.then(|| (outcome, self.classify.take()));
-            body = Body::new(HeldBody::new(body, slot.take(), pending));
-        } else {
-            *slot = None;
+            return Response::from_parts(
+                head,
+                Body::new(HeldBody::new(body, slot.take(), pending)),
+            );
         }
-        Response::from_parts(head, body)
+        *slot = None;
+        Response::from_parts(head, Body::new(body))
     }
 }

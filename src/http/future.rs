@@ -94,7 +94,7 @@ where
         let outcome = match &result {
             Ok(response) if finish.is_plain(response, entry) => outcome_of(response.status()),
             Ok(_) => {
-                return Poll::Ready(result.map(|it| finish.response(it.map(Body::new), entry)));
+                return Poll::Ready(result.map(|it| finish.response(it, entry)));
             }
             Err(_) => Reply::Error.classify(finish.classify.as_ref()),
         };
