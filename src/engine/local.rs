@@ -33,6 +33,8 @@ pub(crate) enum Name<'a> {
 
 type Plans = HashMap<Matches, Arc<Plan>>;
 
+/// Aligned, because the threads' caches lie side by side and borrowing one writes to it.
+#[repr(align(64))]
 pub(super) struct Local {
     thread: usize,
     version: u64,

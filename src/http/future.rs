@@ -1,6 +1,5 @@
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use axum_core::BoxError;
@@ -15,7 +14,7 @@ use super::finish::Finish;
 use super::reply::outcome_of;
 use super::{Http, Reply};
 use crate::engine::Entry;
-use crate::service::{Parked, Running, Shared, end_call};
+use crate::service::{Handle, Parked, Running, end_call};
 
 pin_project! {
     /// The future of a [`SentinelService`](crate::SentinelService) in the HTTP mode.
@@ -33,12 +32,12 @@ pin_project! {
     enum State<S, B, F> {
         Running { #[pin] call: Running<F>, finish: Finish },
         Refused { response: Option<Response> },
-        Parked { parked: Parked<S, Request<B>>, shared: Arc<Shared<Http>> },
+        Parked { parked: Parked<S, Request<B>>, shared: Handle<Http> },
     }
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
-    pub(super) fn parked(parked: Parked<S, Request<B>>, shared: Arc<Shared<Http>>) -> Self {
+    pub(super) fn parked(parked: Parked<S, Request<B>>, shared: Handle<Http>) -> Self {
         Self { state: State::Parked { parked, shared } }
     }
 

@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
-use http::header::{COOKIE, FORWARDED, HeaderName};
+use http::header::COOKIE;
 use percent_encoding::percent_decode;
 
 use super::Http;
 use super::head::Head;
-use super::proxies::X_FORWARDED_FOR;
 use crate::engine::{Attributes, DiagnosticKind};
 use crate::rule::{Key, Value};
 use crate::service::Shared;
@@ -22,8 +21,7 @@ const UNTRUSTED_PROXY: &str = "A request has a forwarded-address header, which i
     no proxy is trusted. If this service is behind a proxy, all its clients count as one until \
     you set `SentinelLayer::trust_proxies`.";
 
-static PROXY_HEADERS: [HeaderName; 3] =
-    [X_FORWARDED_FOR, FORWARDED, HeaderName::from_static("x-real-ip")];
+const PROXY_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 
 pub(super) struct RequestKeys<'a> {
     shared: &'a Shared<Http>,
@@ -47,9 +45,8 @@ impl<'a> RequestKeys<'a> {
         let client = match &mode.proxies {
             Some(proxies) => proxies.client(peer, headers),
             None => {
-                if !headers.is_empty()
-                    && !sentinel.has_noted(DiagnosticKind::UntrustedProxy)
-                    && PROXY_HEADERS.iter().any(|name| headers.contains_key(name))
+                if !sentinel.has_noted(DiagnosticKind::UntrustedProxy)
+                    && headers.keys().any(|name| PROXY_HEADERS.contains(&name.as_str()))
                 {
                     sentinel.note(DiagnosticKind::UntrustedProxy, UNTRUSTED_PROXY);
                 }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::forwarded;
 use crate::rule::parse_range;
 
-pub(super) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// The proxies whose word on a client's address is believed.
 ///

@@ -13,7 +13,7 @@ use tower_layer::Layer;
 
 use crate::engine::Sentinel;
 use crate::http::Http;
-use crate::service::{Readers, Requests, SentinelService, Shared};
+use crate::service::{Handle, Readers, Requests, SentinelService, Shared};
 
 /// Flow control for a tower service: it names each request's resource, enforces the rules, and
 /// keeps statistics.
@@ -39,13 +39,14 @@ use crate::service::{Readers, Requests, SentinelService, Shared};
 ///     .layer(layer);
 /// # Ok::<(), tower_sentinel::RuleError>(())
 /// ```
+#[derive(Clone)]
 #[must_use]
-pub struct SentinelLayer<M = Http> {
-    shared: Arc<Shared<M>>,
+pub struct SentinelLayer<M: Mode = Http> {
+    shared: Handle<M>,
 }
 
 /// A mode of [`SentinelLayer`]: [`Http`] or [`Requests`].
-pub trait Mode: Clone + Sealed {
+pub trait Mode: Clone + Send + Sync + Sealed {
     /// What the layer's closures are given.
     type Request;
 
@@ -73,7 +74,7 @@ impl Mode for Http {
 
 impl<R, C, const WAITS: bool> Sealed for Requests<R, C, WAITS> {}
 
-impl<R, C: Clone, const WAITS: bool> Mode for Requests<R, C, WAITS> {
+impl<R, C: Clone + Send + Sync, const WAITS: bool> Mode for Requests<R, C, WAITS> {
     type Request = R;
 
     const CAN_WAIT: bool = WAITS;
@@ -85,12 +86,13 @@ impl<R, C: Clone, const WAITS: bool> Mode for Requests<R, C, WAITS> {
 
 impl<M: Mode> SentinelLayer<M> {
     fn with_mode(sentinel: Sentinel, mode: M) -> Self {
-        Self { shared: Arc::new(Shared { sentinel, mode }) }
+        Self { shared: Handle::new(Shared { sentinel, mode }) }
     }
 
-    fn set(mut self, change: impl FnOnce(&mut M)) -> Self {
-        change(&mut Arc::make_mut(&mut self.shared).mode);
-        self
+    fn set(self, change: impl FnOnce(&mut M)) -> Self {
+        let Shared { sentinel, mut mode } = Shared::clone(&self.shared);
+        change(&mut mode);
+        Self::with_mode(sentinel, mode)
     }
 
     /// The engine, for statistics, reloads, or another layer.
@@ -118,7 +120,7 @@ impl<M: Mode> SentinelLayer<M> {
     }
 }
 
-impl<S, M> Layer<S> for SentinelLayer<M> {
+impl<S, M: Mode> Layer<S> for SentinelLayer<M> {
     type Service = SentinelService<S, M>;
 
     fn layer(&self, inner: S) -> Self::Service {
@@ -126,13 +128,7 @@ impl<S, M> Layer<S> for SentinelLayer<M> {
     }
 }
 
-impl<M> Clone for SentinelLayer<M> {
-    fn clone(&self) -> Self {
-        Self { shared: self.shared.clone() }
-    }
-}
-
-impl<M: fmt::Debug> fmt::Debug for SentinelLayer<M> {
+impl<M: Mode + fmt::Debug> fmt::Debug for SentinelLayer<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Shared { sentinel, mode } = &*self.shared;
         f.debug_struct("SentinelLayer").field("sentinel", sentinel).field("mode", mode).finish()

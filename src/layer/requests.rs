@@ -77,7 +77,7 @@ impl<R, const WAITS: bool> SentinelLayer<Requests<R, ErrIsException, WAITS>> {
     /// A panic is always an exception, and a refusal by an inner layer is always ignored.
     pub fn classify<T, E, C>(self, classify: C) -> SentinelLayer<Requests<R, C, WAITS>>
     where
-        C: Fn(&Result<T, E>) -> Outcome + Clone,
+        C: Fn(&Result<T, E>) -> Outcome + Clone + Send + Sync,
     {
         let Requests { resource, readers, .. } = self.shared.mode.clone();
         SentinelLayer::with_mode(self.sentinel().clone(), Requests { resource, readers, classify })

@@ -1,19 +1,18 @@
 //! The service and its futures, for any type of request.
 
 mod future;
+mod handle;
 mod readers;
 mod requests;
 mod running;
 
 use std::fmt;
-use std::sync::Arc;
 
 pub use future::{CallFuture, WaitingFuture};
+pub(crate) use handle::{Handle, Shared};
 pub(crate) use readers::{ReadName, Readers};
 pub use requests::{Classify, ErrIsException, Requests};
 pub(crate) use running::{Parked, Running, end_call};
-
-use crate::engine::Sentinel;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -21,21 +20,12 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// It decides in `call`, so a service that is ready but idle holds nothing, and `poll_ready` is
 /// the inner service's.
-pub struct SentinelService<S, M> {
+pub struct SentinelService<S, M: Send + Sync> {
     pub(crate) inner: S,
-    pub(crate) shared: Arc<Shared<M>>,
+    pub(crate) shared: Handle<M>,
 }
 
-/// All of a layer's settings behind one pointer, because routers clone a service for each request.
-/// Aligned, so that those clones don't write to a line that requests read.
-#[derive(Clone)]
-#[repr(align(64))]
-pub(crate) struct Shared<M> {
-    pub(crate) sentinel: Sentinel,
-    pub(crate) mode: M,
-}
-
-impl<S, M> SentinelService<S, M> {
+impl<S, M: Send + Sync> SentinelService<S, M> {
     /// The inner service.
     pub fn get_ref(&self) -> &S {
         &self.inner
@@ -52,14 +42,14 @@ impl<S, M> SentinelService<S, M> {
     }
 }
 
-impl<S: Clone, M> Clone for SentinelService<S, M> {
+impl<S: Clone, M: Clone + Send + Sync> Clone for SentinelService<S, M> {
     #[inline]
     fn clone(&self) -> Self {
         Self { inner: self.inner.clone(), shared: self.shared.clone() }
     }
 }
 
-impl<S: fmt::Debug, M> fmt::Debug for SentinelService<S, M> {
+impl<S: fmt::Debug, M: Send + Sync> fmt::Debug for SentinelService<S, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SentinelService").field("inner", &self.inner).finish_non_exhaustive()
     }

@@ -76,7 +76,7 @@ impl<S, R, C> Service<R> for SentinelService<S, Requests<R, C, false>>
 where
     S: Service<R>,
     S::Error: Into<BoxError>,
-    C: Classify<S::Response, S::Error> + Clone,
+    C: Classify<S::Response, S::Error> + Clone + Send + Sync,
 {
     type Response = S::Response;
     type Error = BoxError;
@@ -98,7 +98,7 @@ impl<S, R, C> Service<R> for SentinelService<S, Requests<R, C, true>>
 where
     S: Service<R> + Clone,
     S::Error: Into<BoxError>,
-    C: Classify<S::Response, S::Error> + Clone,
+    C: Classify<S::Response, S::Error> + Clone + Send + Sync,
 {
     type Response = S::Response;
     type Error = BoxError;
