@@ -57,6 +57,8 @@ fn calls<Call: FnMut(&'static str, &'static str) -> bool>(
     set_up()(names[0], key);
     contender(move |_| {
         let (mut call, mut pick) = (set_up(), picker(load.resources));
+        // A thread's first call of a resource sets it up, which is not what is measured.
+        names.iter().for_each(|name| _ = call(name, key));
         move || assert_eq!(call(names[pick() as usize], key), !(is_guarded && load.refused))
     })
 }
