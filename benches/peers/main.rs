@@ -29,7 +29,10 @@ struct Case {
     peer: Contender,
 }
 
-const CASES: [(&str, &str, fn() -> Case); 7] = [
+type SetUp = fn() -> Case;
+
+/// Each case's name, and its peer's.
+const CASES: [(&str, &str, SetUp); 7] = [
     ("axum", "tower_governor + axum-prometheus", axum),
     ("route", "tower_governor by route", route),
     ("refuse", "tower_governor", refuse),
