@@ -52,8 +52,9 @@ impl<R, C, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
     #[inline]
     fn admit(&self, request: &R) -> Result<Entry, Blocked> {
         let readers = &self.mode.readers;
+        let name = (self.mode.resource)(request);
         let arrival = Arrival {
-            name: Name::Given(&(self.mode.resource)(request)),
+            name: Name::Given(&name),
             method: Methods::OTHER,
             cost: readers.cost(request),
             may_wait: WAITS,

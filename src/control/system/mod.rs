@@ -43,6 +43,13 @@ pub(super) struct Protection<M> {
 }
 
 impl<G: Gauge> System<G> {
+    fn take_reading(&self, state: &mut Protection<G::Memory>, now: Nanos) {
+        state.next_reading = now + G::EVERY;
+        let signal = self.gauge.read(&mut state.memory, now, state.limiter.in_flight());
+        state.signal = signal.unwrap_or(state.signal);
+        state.failed_readings = signal.map_or(state.failed_readings.saturating_add(1), |_| 0);
+    }
+
     #[inline]
     fn policy(&self, signal: f64) -> Policy {
         Policy { min: 1, max: u32::MAX, alarm: Some(signal > self.threshold) }
@@ -55,10 +62,7 @@ impl<G: Gauge> Control for System<G> {
     #[inline]
     fn check(&self, state: &mut Self::State, ask: &Ask<'_>) -> Verdict {
         if ask.now >= state.next_reading {
-            state.next_reading = ask.now + G::EVERY;
-            let signal = self.gauge.read(&mut state.memory, ask.now, state.limiter.in_flight());
-            state.signal = signal.unwrap_or(state.signal);
-            state.failed_readings = signal.map_or(state.failed_readings.saturating_add(1), |_| 0);
+            self.take_reading(state, ask.now);
         }
         state.limiter.check(self.policy(state.signal), ask.now)
     }

@@ -126,16 +126,14 @@ fn the_load_is_the_one_minute_average() {
 
 #[test]
 fn a_signal_that_can_no_longer_be_read_is_reported_until_it_can() {
-    use crate::control::{Ask, Control, Request};
+    use crate::control::Control;
 
     let host = Host::new("0::/\n", V2);
     host.write("proc/loadavg", "0.50 0.40 0.30 1/100 42\n");
     let system = super::System { gauge: Load::under(host.0.path()).unwrap(), threshold: 4.0 };
-    let (mut state, resource, seat) = (Default::default(), "api".into(), Default::default());
+    let mut state = Default::default();
     let mut is_blind_at = |second| {
-        let request = Request::past(second * SECOND, 1, &resource);
-        system
-            .check(&mut state, &Ask { now: request.now, limit: 0, request: &request, seat: &seat });
+        system.take_reading(&mut state, second * SECOND);
         system.is_blind(&state)
     };
 
