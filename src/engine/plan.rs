@@ -26,7 +26,6 @@ pub(super) struct Plan {
     thread_numbers: Arc<ThreadLocal<usize>>,
 }
 
-#[repr(align(64))]
 pub(super) struct Step {
     pub(super) methods: Methods,
     /// The limit, if the rule reads no keys. With `is_noted`, it saves a look at the rule itself.
