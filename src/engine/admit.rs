@@ -1,8 +1,8 @@
 //! The decision on one request.
 //!
-//! Copying a value that was just written field by field stalls the processor for longer than the
-//! rest of a decision takes. So the common results are passed in registers, and the entry is made
-//! in the caller's own code, where it is to stay.
+//! Copying a value that was just written field by field stalls the processor, which costs a good
+//! part of a decision. So the common results are passed in registers, and the entry is made in the
+//! caller's own code, where it is to stay.
 
 use smallvec::SmallVec;
 
@@ -41,6 +41,7 @@ impl Sentinel {
         if let Some((refusal, quota)) = refusal {
             return Err(Blocked::record(plan, now, refusal, quota));
         }
+        // Making an empty list anew spares that stall.
         let holds = if holds.is_empty() { Holds::new() } else { holds };
         Ok(Entry::new(plan, now, arrival.cost, holds, extras))
     }
@@ -90,6 +91,7 @@ impl Sentinel {
         }
         if chain.ready_at == 0 {
             plan.recorder.record(Event::Pass, now, true);
+            // A cluster rule in shadow mode can announce a wait that then does not come.
             if request.revocable {
                 chain.holds.retain(|hold| hold.due != Stage::Admitted);
             }
