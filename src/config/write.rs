@@ -10,11 +10,11 @@ use serde::Serialize;
 use toml::ser::ValueSerializer;
 
 use super::node::{Node, Value};
-use crate::rule::describe::{Rate, Time};
 use crate::rule::{
     Action, AdaptiveSpec, BreakerSpec, Condition, Key, LimitSpec, Rule, Rules, Scope, Signal,
     SystemSpec, Trigger, Window,
 };
+use crate::rule::{Rate, Time};
 
 type Tree = Node<'static>;
 type Entry = (&'static str, Option<Tree>);

@@ -1,4 +1,8 @@
-use super::Scope;
+use std::fmt;
+
+use super::Fault;
+use super::scope::{Scope, common_settings, key_settings};
+use super::validate::require;
 
 /// A limit in flight that needs no threshold: it finds the service's capacity from its response
 /// times, and sheds the load beyond it.
@@ -17,8 +21,8 @@ use super::Scope;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Adaptive {
-    scope: Scope,
-    spec: AdaptiveSpec,
+    pub(super) scope: Scope,
+    pub(super) spec: AdaptiveSpec,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,5 +56,20 @@ impl Adaptive {
     }
 }
 
-common_settings!(Adaptive => Adaptive);
+common_settings!(Adaptive);
 key_settings!(Adaptive);
+
+impl AdaptiveSpec {
+    pub(super) fn validate(&self) -> Result<(), Fault> {
+        let Self { min, max } = *self;
+        require(min >= 1, "adaptive.min", "must be at least 1")?;
+        require(max >= min, "adaptive.max", "must be at least `min`")
+    }
+}
+
+impl fmt::Display for AdaptiveSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { min: _, max: _ } = self;
+        f.write_str("adaptive limit")
+    }
+}

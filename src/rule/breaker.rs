@@ -1,6 +1,9 @@
+use std::fmt;
 use std::time::Duration;
 
-use super::{Scope, Window};
+use super::scope::{Scope, common_settings, key_settings};
+use super::validate::{SHORTEST, ratio, require, time};
+use super::{Fault, Time, Window};
 
 /// A circuit breaker: it stops calls to a resource that is failing or slow, and later lets
 /// probes find out whether it has recovered.
@@ -18,8 +21,8 @@ use super::{Scope, Window};
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Breaker {
-    scope: Scope,
-    spec: BreakerSpec,
+    pub(super) scope: Scope,
+    pub(super) spec: BreakerSpec,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,20 +41,6 @@ pub(crate) enum Trigger {
     ErrorRatio(f64),
     ErrorCount(u32),
     SlowRatio { ratio: f64, slower_than: Duration },
-}
-
-impl BreakerSpec {
-    pub(crate) fn new(trigger: Trigger) -> Self {
-        Self {
-            trigger,
-            min_requests: if matches!(trigger, Trigger::ErrorCount(_)) { 1 } else { 10 },
-            over: Duration::from_secs(10),
-            window: Window::Sliding,
-            open_for: Duration::from_secs(10),
-            probes: 1,
-            probe_timeout: Duration::from_secs(10),
-        }
-    }
 }
 
 impl Breaker {
@@ -116,5 +105,55 @@ impl Breaker {
     }
 }
 
-common_settings!(Breaker => Breaker);
+common_settings!(Breaker);
 key_settings!(Breaker);
+
+impl BreakerSpec {
+    pub(crate) fn new(trigger: Trigger) -> Self {
+        Self {
+            trigger,
+            min_requests: if matches!(trigger, Trigger::ErrorCount(_)) { 1 } else { 10 },
+            over: Duration::from_secs(10),
+            window: Window::Sliding,
+            open_for: Duration::from_secs(10),
+            probes: 1,
+            probe_timeout: Duration::from_secs(10),
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Fault> {
+        let Self { trigger, min_requests, over, window, open_for, probes, probe_timeout } = *self;
+        match trigger {
+            Trigger::ErrorRatio(threshold) => ratio("breaker.error_ratio", threshold)?,
+            Trigger::ErrorCount(count) => {
+                require(count >= 1, "breaker.error_count", "must be at least 1")?;
+            }
+            Trigger::SlowRatio { ratio: threshold, slower_than } => {
+                ratio("breaker.slow_ratio", threshold)?;
+                time("breaker.slower_than", slower_than, Duration::ZERO)?;
+            }
+        }
+        require(min_requests >= 1, "breaker.min_requests", "must be at least 1")?;
+        require((1..=1000).contains(&probes), "breaker.probes", "must be from 1 to 1000")?;
+        time("breaker.over", over, SHORTEST)?;
+        time("breaker.open_for", open_for, SHORTEST)?;
+        time("breaker.probe_timeout", probe_timeout, SHORTEST)?;
+        window.validate("breaker.window", over)
+    }
+}
+
+impl fmt::Display for BreakerSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[rustfmt::skip]
+        let Self {
+            trigger, min_requests: _, over: _, window: _, open_for: _, probes: _, probe_timeout: _,
+        } = self;
+        match *trigger {
+            Trigger::ErrorRatio(ratio) => write!(f, "breaker on an error ratio over {ratio}"),
+            Trigger::ErrorCount(count) => write!(f, "breaker on an error count of {count}"),
+            Trigger::SlowRatio { ratio, slower_than } => {
+                write!(f, "breaker on over {ratio} of calls slower than {}", Time(slower_than))
+            }
+        }
+    }
+}

@@ -1,4 +1,4 @@
-use super::Scope;
+use super::scope::{Scope, common_settings};
 
 /// A rule that refuses every request that it applies to. With [`when`](Self::when) it is a deny
 /// list, and with [`unless`](Self::unless) an allow list.
@@ -15,8 +15,8 @@ use super::Scope;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Deny {
-    scope: Scope,
-    spec: (),
+    pub(super) scope: Scope,
+    pub(super) spec: (),
 }
 
 impl Deny {
@@ -26,4 +26,4 @@ impl Deny {
     }
 }
 
-common_settings!(Deny => Deny);
+common_settings!(Deny);

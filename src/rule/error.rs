@@ -1,7 +1,5 @@
 use std::fmt;
 
-use super::Rule;
-
 /// Why some rules can't be used. It names the rule and the field.
 ///
 /// ```
@@ -16,7 +14,7 @@ use super::Rule;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RuleError {
     /// The rule's position and its name, or else its resource.
-    rule: Option<(usize, String)>,
+    pub(super) rule: Option<(usize, String)>,
     pub(crate) fault: Fault,
 }
 
@@ -30,11 +28,6 @@ pub(crate) struct Fault {
 impl Fault {
     pub(crate) fn new(field: &'static str, problem: impl Into<String>) -> Self {
         Self { field, problem: problem.into() }
-    }
-
-    pub(crate) fn in_rule(self, index: usize, rule: &Rule) -> RuleError {
-        let label = rule.scope.name.as_ref().unwrap_or(&rule.resource);
-        RuleError { rule: Some((index, label.chars().take(80).collect())), fault: self }
     }
 }
 

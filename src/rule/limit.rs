@@ -1,7 +1,10 @@
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use super::Scope;
+use super::scope::{Scope, common_settings, key_settings};
+use super::validate::{SHORTEST, listed, require, time};
+use super::{Fault, Key, Rate, Time, Window};
 
 /// A limit on the requests in a period, or on those in flight at once.
 ///
@@ -24,8 +27,8 @@ use super::Scope;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Limit {
-    scope: Scope,
-    spec: LimitSpec,
+    pub(super) scope: Scope,
+    pub(super) spec: LimitSpec,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,32 +44,6 @@ pub(crate) struct LimitSpec {
     pub(crate) warm_up: Option<Duration>,
     pub(crate) relate: Option<String>,
     pub(crate) cluster: bool,
-}
-
-impl LimitSpec {
-    /// Whether the limit spaces requests out, rather than counting them in a window.
-    pub(crate) fn is_paced(&self) -> bool {
-        self.pace.is_some() || self.burst.is_some()
-    }
-}
-
-/// How a rule forgets old traffic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Window {
-    /// A finely sliding window. For a rate it is exact: an admission counts for at least one
-    /// period, and for at most a twenty-fifth of a period more.
-    #[default]
-    Sliding,
-    /// Sentinel's window, in which a bucket expires one period after its start.
-    ///
-    /// Any `buckets` buckets in a row hold at most the limit, but a span of one period that
-    /// straddles an edge can hold twice as much. With one bucket, this is a fixed window.
-    Sentinel {
-        /// How many buckets the period is cut into. Java Sentinel uses 2 for rates, and 1 for
-        /// breakers.
-        buckets: u32,
-    },
 }
 
 impl Limit {
@@ -109,7 +86,7 @@ impl Limit {
 
     /// Gives each of these values of the [`by`](Self::by) key a limit of `amount` instead.
     ///
-    /// For [`Key::ClientIp`](crate::Key::ClientIp), values are addresses or ranges, and the
+    /// For [`Key::ClientIp`], values are addresses or ranges, and the
     /// narrowest range wins. The number of values does not change what a request costs.
     pub fn tier(
         mut self,
@@ -178,5 +155,79 @@ impl Limit {
     }
 }
 
-common_settings!(Limit => Limit);
+common_settings!(Limit);
 key_settings!(Limit);
+
+impl LimitSpec {
+    /// Whether the limit spaces requests out, rather than counting them in a window.
+    pub(crate) fn is_paced(&self) -> bool {
+        self.pace.is_some() || self.burst.is_some()
+    }
+
+    pub(super) fn validate(&self, by: Option<&Key>) -> Result<(), Fault> {
+        #[rustfmt::skip]
+        let Self {
+            amount: _, period, tiers, window, only_failures, pace, burst, warm_up, relate, cluster,
+        } = self;
+        if !tiers.is_empty() {
+            listed("tier", by.ok_or_else(|| Fault::new("tier", "needs `by`"))?, tiers.keys())?;
+        }
+        let windowed = [("window", *window != Window::Sliding), ("only_failures", *only_failures)];
+        let shaped =
+            [("pace", pace.is_some()), ("burst", burst.is_some()), ("warm_up", warm_up.is_some())];
+        let forbid = |fields: &[(&'static str, bool)], problem| {
+            fields.iter().try_for_each(|&(field, set)| require(!set, field, problem))
+        };
+
+        let Some(period) = *period else {
+            let of_rates = [&windowed[..], &shaped, &[("cluster", *cluster)]].concat();
+            return forbid(&of_rates, "needs a rate, not a limit in flight");
+        };
+        time("rate", period, SHORTEST)?;
+        window.validate("window", period)?;
+        if self.is_paced() {
+            forbid(&windowed, "can't be combined with `pace` or `burst`")?;
+        }
+        if *cluster {
+            let others = [windowed[0], ("relate", relate.is_some())];
+            forbid(&[&shaped[..], &others].concat(), "can't be combined with `cluster`")?;
+        }
+        if relate.is_some() {
+            forbid(&shaped, "can't be combined with `relate`")?;
+        }
+        if let Some(max_wait) = *pace {
+            time("pace", max_wait, Duration::ZERO)?;
+        }
+        require(*burst != Some(0), "burst", "must be at least 1")?;
+        if let Some(warm_up) = *warm_up {
+            time("warm_up", warm_up, SHORTEST)?;
+            let problem = "must be at least the rate's period; write the rate over a shorter one";
+            require(warm_up >= period, "warm_up", problem)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for LimitSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[rustfmt::skip]
+        let Self {
+            amount, period, tiers, window: _, only_failures, pace, burst, warm_up, relate, cluster,
+        } = self;
+        match period {
+            Some(period) => Rate(*amount, *period).fmt(f)?,
+            None => write!(f, "{amount} in flight")?,
+        }
+        let notes = [
+            relate.as_ref().map(|other| format!("of {other}")),
+            cluster.then(|| "for the cluster".into()),
+            only_failures.then(|| "failures only".into()),
+            (!tiers.is_empty()).then(|| "with tiers".into()),
+            burst.map(|size| format!("burst {size}")),
+            pace.map(|wait| format!("paced, waits up to {}", Time(wait))),
+            warm_up.map(|time| format!("warm-up {}", Time(time))),
+        ];
+        let notes: Vec<String> = notes.into_iter().flatten().collect();
+        if notes.is_empty() { Ok(()) } else { write!(f, " ({})", notes.join(", ")) }
+    }
+}

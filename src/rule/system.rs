@@ -1,6 +1,9 @@
+use std::fmt;
 use std::time::Duration;
 
-use super::Scope;
+use super::scope::{Scope, common_settings};
+use super::validate::{ratio, require, time};
+use super::{Fault, Time};
 
 /// Sentinel's system protection: while a signal is over its threshold, only as many requests are
 /// in flight as the service has shown that it can carry.
@@ -18,8 +21,8 @@ use super::Scope;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct System {
-    scope: Scope,
-    spec: SystemSpec,
+    pub(super) scope: Scope,
+    pub(super) spec: SystemSpec,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,4 +63,28 @@ impl System {
     }
 }
 
-common_settings!(System => System);
+common_settings!(System);
+
+impl SystemSpec {
+    pub(super) fn validate(&self) -> Result<(), Fault> {
+        let Self { signal } = *self;
+        match signal {
+            Signal::MeanRt(threshold) => time("system.mean_rt", threshold, Duration::ZERO),
+            Signal::Cpu(threshold) => ratio("system.cpu", threshold),
+            Signal::Load(load) => {
+                require(load.is_finite() && load >= 0.0, "system.load", "must be 0 or more")
+            }
+        }
+    }
+}
+
+impl fmt::Display for SystemSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { signal } = *self;
+        match signal {
+            Signal::MeanRt(time) => write!(f, "shed while mean RT is over {}", Time(time)),
+            Signal::Load(load) => write!(f, "shed while load is over {load}"),
+            Signal::Cpu(ratio) => write!(f, "shed while CPU use is over {ratio}"),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! A rule of any kind.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::validate::require;
+use super::{
+    Adaptive, AdaptiveSpec, Breaker, BreakerSpec, Deny, Fault, Key, Limit, LimitSpec, Pattern,
+    RuleError, Scope, System, SystemSpec,
+};
+
+/// One rule of any kind. [`Limit`], [`Breaker`], [`Adaptive`], [`System`] and [`Deny`] each
+/// convert into it.
+///
+/// `Display` gives a short description, such as `5/min by client-ip`, with no values of keys.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_sentinel::{Key, Limit, Rule};
+///
+/// let rule = Rule::from(Limit::per_minute(5).by(Key::ClientIp).name("login"));
+/// assert_eq!((rule.name(), rule.by()), (Some("login"), Some(&Key::ClientIp)));
+/// assert_eq!((rule.amount(), rule.period()), (Some(5), Some(Duration::from_secs(60))));
+/// assert!(!rule.is_cluster());
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub(crate) resource: String,
+    pub(crate) scope: Scope,
+    pub(crate) action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Action {
+    Limit(LimitSpec),
+    Breaker(BreakerSpec),
+    Adaptive(AdaptiveSpec),
+    System(SystemSpec),
+    Deny(()),
+}
+
+macro_rules! into_rule {
+    ($($kind:ident),*) => {$(
+        impl From<$kind> for Rule {
+            fn from($kind { scope, spec }: $kind) -> Self {
+                Self { resource: "*".to_owned(), scope, action: Action::$kind(spec) }
+            }
+        }
+    )*};
+}
+
+into_rule!(Limit, Breaker, Adaptive, System, Deny);
+
+/// The way in which a rule decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RuleKind {
+    /// A [`Limit`] on requests in a period.
+    Rate,
+    /// A [`Limit`] on requests at once.
+    InFlight,
+    /// A [`Breaker`].
+    Breaker,
+    /// An [`Adaptive`] limit.
+    Adaptive,
+    /// [`System`] protection.
+    System,
+    /// A [`Deny`] rule.
+    Deny,
+}
+
+impl fmt::Display for RuleKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Rate => "rate",
+            Self::InFlight => "in_flight",
+            Self::Breaker => "breaker",
+            Self::Adaptive => "adaptive",
+            Self::System => "system",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+impl Rule {
+    /// The pattern of the resources that the rule applies to.
+    pub fn resource(&self) -> &str {
+        &self.resource
+    }
+
+    /// The way in which the rule decides.
+    pub fn kind(&self) -> RuleKind {
+        match &self.action {
+            Action::Limit(LimitSpec { period: Some(_), .. }) => RuleKind::Rate,
+            Action::Limit(_) => RuleKind::InFlight,
+            Action::Breaker(_) => RuleKind::Breaker,
+            Action::Adaptive(_) => RuleKind::Adaptive,
+            Action::System(_) => RuleKind::System,
+            Action::Deny(()) => RuleKind::Deny,
+        }
+    }
+
+    /// Whether the rule only reports what it would refuse.
+    pub fn is_shadow(&self) -> bool {
+        self.scope.shadow
+    }
+
+    /// The name that the rule was given, if any.
+    pub fn name(&self) -> Option<&str> {
+        self.scope.name.as_deref()
+    }
+
+    /// The key whose values each have their own allowance, if there is one.
+    pub fn by(&self) -> Option<&Key> {
+        self.scope.by.as_ref()
+    }
+
+    /// How much a [`Limit`] admits, in its period or at once, to a key that is in no tier.
+    pub fn amount(&self) -> Option<u32> {
+        self.limit().map(|limit| limit.amount)
+    }
+
+    /// The period of a rate. Other rules have none.
+    pub fn period(&self) -> Option<Duration> {
+        self.limit()?.period
+    }
+
+    /// Whether the rule is one quota for a whole [cluster](Limit::cluster).
+    pub fn is_cluster(&self) -> bool {
+        self.limit().is_some_and(|limit| limit.cluster)
+    }
+
+    pub(crate) fn limit(&self) -> Option<&LimitSpec> {
+        match &self.action {
+            Action::Limit(limit) => Some(limit),
+            _ => None,
+        }
+    }
+
+    /// Every key that the rule reads, with the field that names it.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = (&'static str, &Key)> {
+        self.scope.keys()
+    }
+
+    /// The field that can make a request wait, if there is one.
+    pub(crate) fn waits(&self) -> Option<&'static str> {
+        let limit = self.limit()?;
+        let paced = !self.scope.shadow && limit.pace.is_some_and(|wait| !wait.is_zero());
+        if limit.cluster { Some("cluster") } else { paced.then_some("pace") }
+    }
+
+    /// The rule's own pattern, and then that of the traffic that it relates to.
+    pub(crate) fn patterns(&self) -> Result<Vec<Pattern>, Fault> {
+        let related = self.limit().and_then(|limit| limit.relate.as_ref());
+        let fields = [("resource", Some(&self.resource)), ("relate", related)].into_iter();
+        let parse =
+            |field, text| Pattern::parse(text).map_err(|problem| Fault::new(field, problem));
+        fields.filter_map(|(field, text)| Some(parse(field, text?))).collect()
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Fault> {
+        let patterns = self.patterns()?;
+        if let [own, related] = &patterns[..] {
+            let differs = own.text != related.text || own.methods != related.methods;
+            require(differs, "relate", "must differ from `resource`")?;
+        }
+        let takes_by = !matches!(self.action, Action::Deny(()) | Action::System(_));
+        self.scope.validate(&patterns, takes_by)?;
+        match &self.action {
+            Action::Limit(limit) => limit.validate(self.by()),
+            Action::Breaker(breaker) => breaker.validate(),
+            Action::Adaptive(adaptive) => adaptive.validate(),
+            Action::System(system) => system.validate(),
+            Action::Deny(()) => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.action {
+            Action::Limit(limit) => limit.fmt(f),
+            Action::Breaker(breaker) => breaker.fmt(f),
+            Action::Adaptive(adaptive) => adaptive.fmt(f),
+            Action::System(system) => system.fmt(f),
+            Action::Deny(()) => f.write_str("deny"),
+        }?;
+        self.scope.fmt(f)
+    }
+}
+
+impl Fault {
+    pub(crate) fn in_rule(self, index: usize, rule: &Rule) -> RuleError {
+        let label = rule.scope.name.as_ref().unwrap_or(&rule.resource);
+        RuleError { rule: Some((index, label.chars().take(80).collect())), fault: self }
+    }
+}
