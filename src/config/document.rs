@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::node::Node;
-use super::{ConfigError, read};
+use super::{ConfigError, Result, file};
 use crate::rule::{RuleError, Rules};
 
 const MAX_BYTES: usize = 32 << 20;
@@ -41,7 +41,7 @@ impl PartialEq for Document<'_> {
     }
 }
 
-fn check_size(bytes: usize) -> Result<(), ConfigError> {
+fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_BYTES {
         let problem = format!("rules may take at most {} MiB", MAX_BYTES >> 20);
         return Err(ConfigError::new(None, problem));
@@ -54,51 +54,53 @@ impl<'a> Document<'a> {
         Self { path: None, text: text.into(), line_ends: OnceLock::new() }
     }
 
-    pub(super) fn read(path: &Path) -> Result<Self, ConfigError> {
+    pub(super) fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| ConfigError::new(None, format!("can't be read: {error}")))
             .and_then(check_size)
-            .map_err(|error| error.in_file(path))?;
+            .map_err(|error| error.in_file(Some(path)))?;
 
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         let document = Self { path: Some(path.to_owned()), ..Self::of(text.into_owned()) };
         if malformed || document.text.contains('\0') {
             let at = document.text.find([char::REPLACEMENT_CHARACTER, '\0']);
             let problem = "this is not UTF-8 text; save the file as UTF-8";
-            return Err(ConfigError::new(at, problem).in_document(&document));
+            return Err(document.place(ConfigError::new(at, problem)));
         }
         Ok(document)
     }
 
-    pub(super) fn line_at(&self, offset: usize) -> usize {
+    /// Gives an error its file and line.
+    pub(super) fn place(&self, error: ConfigError) -> ConfigError {
         let find = || self.text.match_indices('\n').map(|(at, _)| at).collect();
-        self.line_ends.get_or_init(find).partition_point(|end| *end < offset) + 1
+        let line = |offset| self.line_ends.get_or_init(find).partition_point(|end| *end < offset);
+        error.in_file(self.path.as_deref()).on_line(|offset| line(offset) + 1)
     }
 
     /// Parses the text and passes it to `read`. Errors gain their file and line.
     pub(super) fn parse<T>(
         &self,
         format: Format,
-        read: impl FnOnce(&Node<'_>) -> Result<T, ConfigError>,
-    ) -> Result<T, ConfigError> {
+        read: impl FnOnce(&Node<'_>) -> Result<T>,
+    ) -> Result<T> {
         let parse = match format {
             Format::Toml => Node::from_toml,
             Format::Json => Node::from_json,
         };
         let result = check_size(self.text.len()).and_then(|()| read(&parse(&self.text)?));
-        result.map_err(|error| error.in_document(self))
+        result.map_err(|error| self.place(error))
     }
 
-    pub(super) fn rules(&self, format: Format) -> Result<Rules, ConfigError> {
-        self.parse(format, read::rules)
+    pub(super) fn rules(&self, format: Format) -> Result<Rules> {
+        self.parse(format, file::read)
     }
 
     /// Finds the line for an engine's objection to this text's rules.
     pub(super) fn locate(&self, format: Format, error: &RuleError) -> ConfigError {
         let Err(located) =
-            self.parse(format, |file| Err::<Infallible, _>(read::locate(error, file)));
+            self.parse(format, |root| Err::<Infallible, _>(file::locate(error, root)));
         located
     }
 }

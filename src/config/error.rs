@@ -1,7 +1,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::document::Document;
+pub(super) type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 /// Why a file or a text gives no rules: where, in which rule and field, and what was expected.
 ///
@@ -51,14 +51,13 @@ impl ConfigError {
         self
     }
 
-    pub(super) fn in_file(mut self, path: &Path) -> Self {
-        self.0.file = Some(path.to_owned());
+    pub(super) fn in_file(mut self, path: Option<&Path>) -> Self {
+        self.0.file = path.map(Path::to_owned);
         self
     }
 
-    pub(super) fn in_document(mut self, document: &Document<'_>) -> Self {
-        self.0.file.clone_from(&document.path);
-        self.0.line = self.0.offset.take().map(|offset| document.line_at(offset));
+    pub(super) fn on_line(mut self, line_at: impl FnOnce(usize) -> usize) -> Self {
+        self.0.line = self.0.offset.take().map(line_at);
         self
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::node::{Node, Value, is_spelling};
-use super::{ConfigError, words};
+use super::{ConfigError, Result, words};
 
 /// A table whose fields are all known. A field that is `null` counts as left out.
 pub(super) struct Fields<'a> {
@@ -27,12 +27,12 @@ impl<'a> Fields<'a> {
     pub(super) fn read<T>(
         &self,
         name: &str,
-        read: impl FnOnce(Field<'a>) -> Result<T, ConfigError>,
-    ) -> Result<Option<T>, ConfigError> {
+        read: impl FnOnce(Field<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(name).map(read).transpose()
     }
 
-    pub(super) fn flag(&self, name: &str) -> Result<bool, ConfigError> {
+    pub(super) fn flag(&self, name: &str) -> Result<bool> {
         Ok(self.read(name, Field::flag)?.unwrap_or(false))
     }
 
@@ -40,7 +40,7 @@ impl<'a> Fields<'a> {
         self.get(name).into_iter().flat_map(Field::items)
     }
 
-    pub(super) fn require(&self, name: &'static str) -> Result<Field<'a>, ConfigError> {
+    pub(super) fn require(&self, name: &'static str) -> Result<Field<'a>> {
         self.get(name).ok_or_else(|| self.error(name, "is missing"))
     }
 
@@ -51,7 +51,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The one of `names` that the table must have.
-    pub(super) fn one_of(&self, names: &[&str]) -> Result<Field<'a>, ConfigError> {
+    pub(super) fn one_of(&self, names: &[&str]) -> Result<Field<'a>> {
         let mut given = self.found.iter().filter(|field| names.contains(&field.name));
         match (given.next(), given.next()) {
             (Some(only), None) => Ok(*only),
@@ -91,7 +91,7 @@ impl<'a> Field<'a> {
         matches!(self.node.value, Value::Table(_))
     }
 
-    pub(super) fn table(self, known: &[&'static str]) -> Result<Fields<'a>, ConfigError> {
+    pub(super) fn table(self, known: &[&'static str]) -> Result<Fields<'a>> {
         self.table_of(self.node.entries(), known)
     }
 
@@ -100,7 +100,7 @@ impl<'a> Field<'a> {
         self,
         entries: impl Iterator<Item = (&'a str, &'a Node<'a>)>,
         known: &[&'static str],
-    ) -> Result<Fields<'a>, ConfigError> {
+    ) -> Result<Fields<'a>> {
         if !self.is_table() {
             return Err(self.error(format!("must be a table with fields from {}", quoted(known))));
         }
@@ -142,17 +142,21 @@ impl<'a> Field<'a> {
         self.node.items().iter().map(move |node| Self { node, ..self })
     }
 
+    pub(super) fn each<T>(self, read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
+        self.items().map(read).collect()
+    }
+
     /// Numbers and booleans may be in quotes, as the environment and many consoles give them.
     pub(super) fn parse<T>(
         self,
         expected: &str,
         parse: impl FnOnce(&'a str) -> Option<T>,
-    ) -> Result<T, ConfigError> {
+    ) -> Result<T> {
         let parsed = self.node.scalar().and_then(|text| parse(text.trim()));
         parsed.ok_or_else(|| self.error(format!("must be {expected}")))
     }
 
-    pub(super) fn text(self) -> Result<&'a str, ConfigError> {
+    pub(super) fn text(self) -> Result<&'a str> {
         match &self.node.value {
             Value::Text(text) => Ok(text),
             Value::Number(id) if id.bytes().all(|byte| byte.is_ascii_digit()) => Ok(id),
@@ -160,15 +164,15 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub(super) fn flag(self) -> Result<bool, ConfigError> {
+    pub(super) fn flag(self) -> Result<bool> {
         self.parse("true or false", |text| text.to_ascii_lowercase().parse().ok())
     }
 
-    pub(super) fn number(self) -> Result<f64, ConfigError> {
+    pub(super) fn number(self) -> Result<f64> {
         self.parse("a number", words::number)
     }
 
-    pub(super) fn whole(self) -> Result<u32, ConfigError> {
+    pub(super) fn whole(self) -> Result<u32> {
         let is_float = matches!(self.node.value, Value::Number(_));
         self.parse("a whole number from 0 to 4294967295", |text| {
             words::whole(text).or_else(|| {
@@ -179,11 +183,11 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub(super) fn ratio(self) -> Result<f64, ConfigError> {
+    pub(super) fn ratio(self) -> Result<f64> {
         self.parse("a ratio such as 0.5 or \"50%\"", words::ratio)
     }
 
-    pub(super) fn time(self) -> Result<Duration, ConfigError> {
+    pub(super) fn time(self) -> Result<Duration> {
         self.parse("a time with its unit, such as \"500ms\", \"10s\" or \"5min\"", words::time)
     }
 }

@@ -1,7 +1,7 @@
 //! The one tree that TOML, JSON and serde's formats all become, so that they share a reader.
 
 use std::borrow::Cow;
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
@@ -9,7 +9,7 @@ use jsonc_parser::{CollectOptions, ParseOptions};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::ConfigError;
+use super::{ConfigError, Result};
 
 pub(super) struct Node<'a> {
     /// Where the value starts in its text, if it came from one.
@@ -27,6 +27,31 @@ pub(super) enum Value<'a> {
     Table(Vec<(Cow<'a, str>, Node<'a>)>),
 }
 
+impl Value<'_> {
+    pub(super) fn text(text: impl Display) -> Self {
+        Self::Text(text.to_string().into())
+    }
+
+    /// Uses `Debug`, with which a whole float keeps its point.
+    pub(super) fn number(number: impl Debug) -> Self {
+        Self::Number(format!("{number:?}").into())
+    }
+
+    pub(super) fn list(items: impl IntoIterator<Item = Self>) -> Self {
+        Self::List(items.into_iter().map(Node::from).collect())
+    }
+
+    pub(super) fn texts(items: impl IntoIterator<Item: Display>) -> Self {
+        Self::list(items.into_iter().map(Self::text))
+    }
+
+    /// A table of the entries that are not `Null`.
+    pub(super) fn table(entries: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
+        let given = entries.into_iter().filter(|(_, value)| !matches!(value, Self::Null));
+        Self::Table(given.map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
 impl<'a> From<Value<'a>> for Node<'a> {
     fn from(value: Value<'a>) -> Self {
         Self { offset: None, value }
@@ -34,7 +59,7 @@ impl<'a> From<Value<'a>> for Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn from_toml(text: &'a str) -> Result<Self, ConfigError> {
+    pub(super) fn from_toml(text: &'a str) -> Result<Self> {
         let table = DeTable::parse(text).map_err(|error| {
             // The error's own `Display` would quote the line.
             syntax_error(text, error.span().map_or(0, |span| span.start), "TOML", error.message())
@@ -42,7 +67,7 @@ impl<'a> Node<'a> {
         Ok(Self::toml(Spanned::new(0..0, DeValue::Table(table.into_inner()))))
     }
 
-    pub(super) fn from_json(text: &'a str) -> Result<Self, ConfigError> {
+    pub(super) fn from_json(text: &'a str) -> Result<Self> {
         let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
         let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
             .map_err(|error| syntax_error(text, error.range().start, "JSON", error.kind()))?;
@@ -55,7 +80,7 @@ impl<'a> Node<'a> {
         let value = match value.into_inner() {
             DeValue::Boolean(flag) => Value::Bool(flag),
             DeValue::String(text) => Value::Text(text),
-            DeValue::Datetime(date) => Value::Text(date.to_string().into()),
+            DeValue::Datetime(date) => Value::text(date),
             DeValue::Float(number) => Value::Number(number.as_str().to_owned().into()),
             DeValue::Integer(number) => Value::Number(
                 i128::from_str_radix(number.as_str(), number.radix())

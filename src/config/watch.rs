@@ -98,13 +98,14 @@ impl Sentinel {
     }
 }
 
-type Reading = Result<Vec<Document<'static>>, ConfigError>;
+/// What one look finds in the files.
+type Contents = Result<Vec<Document<'static>>, ConfigError>;
 
 struct Watcher {
     sentinel: Sentinel,
     source: Source,
     /// What the last look found, and whether that has been applied or reported.
-    seen: Option<Reading>,
+    seen: Option<Contents>,
     handled: bool,
     /// The text of the TOML file whose rules were last in force.
     good: Option<String>,
@@ -112,46 +113,48 @@ struct Watcher {
 
 impl Watcher {
     fn look(mut self) -> Self {
-        let reading = match &self.source {
+        let contents = match &self.source {
             Source::File(path) => Document::read(path).map(|document| vec![document]),
             Source::Import(import) => import.documents(),
         };
         let in_force = match &self.seen {
             // Most programs have just loaded the same file.
             None => {
-                self.handled = self.rules(&reading).is_ok_and(|it| it == self.sentinel.rules());
+                self.handled = self.rules(&contents).is_ok_and(|it| it == self.sentinel.rules());
                 self.handled
             }
-            Some(seen) if *seen != reading => {
+            Some(seen) if *seen != contents => {
                 self.handled = false;
                 false
             }
             Some(_) if self.handled => false,
             Some(_) => {
                 self.handled = true;
-                self.apply(&reading).inspect_err(|error| self.sentinel.reload_failed(error)).is_ok()
+                self.apply(&contents)
+                    .inspect_err(|error| self.sentinel.reload_failed(error))
+                    .is_ok()
             }
         };
         if in_force
-            && let (Source::File(path), Ok([document])) = (&self.source, reading.as_deref())
+            && let (Source::File(path), Ok([document])) = (&self.source, contents.as_deref())
             && Format::of(path) == Format::Toml
         {
             self.good = Some(document.text.to_string());
         }
-        Self { seen: Some(reading), ..self }
+        Self { seen: Some(contents), ..self }
     }
 
-    fn apply(&self, reading: &Reading) -> Result<(), ConfigError> {
-        self.sentinel.try_reload(self.rules(reading)?).map_err(|error| {
-            match (&self.source, reading.as_deref()) {
+    fn apply(&self, contents: &Contents) -> Result<(), ConfigError> {
+        self.sentinel.try_reload(self.rules(contents)?).map_err(|error| {
+            match (&self.source, contents.as_deref()) {
                 (Source::File(path), Ok([document])) => document.locate(Format::of(path), &error),
                 _ => ConfigError::new(None, format!("imported {error}")),
             }
         })
     }
 
-    fn rules(&self, reading: &Reading) -> Result<Rules, ConfigError> {
-        let documents = reading.as_ref().map_err(Clone::clone)?;
+    fn rules(&self, contents: &Contents) -> Result<Rules, ConfigError> {
+        let documents = contents.as_ref().map_err(Clone::clone)?;
         match &self.source {
             Source::File(path) => {
                 let document = &documents[0];
@@ -159,7 +162,7 @@ impl Watcher {
                 match self.good.as_deref().and_then(|good| sign_of_a_cut(good, &document.text)) {
                     Some(problem) => {
                         let end = document.text.trim_end().len();
-                        Err(ConfigError::new(Some(end), problem).in_document(document))
+                        Err(document.place(ConfigError::new(Some(end), problem)))
                     }
                     None => Ok(rules),
                 }

@@ -139,7 +139,8 @@ impl Rule {
 
     /// Every key that the rule reads, with the field that names it.
     pub(crate) fn keys(&self) -> impl Iterator<Item = (&'static str, &Key)> {
-        self.scope.keys()
+        let by = self.by().into_iter().flat_map(Key::parts).map(|key| ("by", key));
+        by.chain(self.scope.conditions().map(|(field, test)| (field, &test.key)))
     }
 
     /// The field that can make a request wait, if there is one.
@@ -165,7 +166,7 @@ impl Rule {
             require(differs, "relate", "must differ from `resource`")?;
         }
         let takes_by = !matches!(self.action, Action::Deny(()) | Action::System(_));
-        self.scope.validate(&patterns, takes_by)?;
+        self.scope.validate(self.keys(), &patterns, takes_by)?;
         match &self.action {
             Action::Limit(limit) => limit.validate(self.by()),
             Action::Breaker(breaker) => breaker.validate(),

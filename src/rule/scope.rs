@@ -21,23 +21,24 @@ impl Scope {
         self.max_keys.unwrap_or(1_000_000)
     }
 
-    /// Every key that these settings read, with the field that names it.
-    pub(super) fn keys(&self) -> impl Iterator<Item = (&'static str, &Key)> {
-        let by = self.by.iter().flat_map(Key::parts).map(|key| ("by", key));
-        by.chain(self.conditions().map(|(field, test)| (field, &test.key)))
-    }
-
-    fn conditions(&self) -> impl Iterator<Item = (&'static str, &Condition)> {
+    /// The tests of `when` and `unless`, with the field that has each.
+    pub(super) fn conditions(&self) -> impl Iterator<Item = (&'static str, &Condition)> {
         let when = self.when.iter().map(|test| ("when", test));
         when.chain(self.unless.iter().map(|test| ("unless", test)))
     }
 
-    pub(super) fn validate(&self, patterns: &[Pattern], takes_by: bool) -> Result<(), Fault> {
+    /// `keys` are all that the rule reads, whichever field names them.
+    pub(super) fn validate<'a>(
+        &self,
+        mut keys: impl Iterator<Item = (&'static str, &'a Key)>,
+        patterns: &[Pattern],
+        takes_by: bool,
+    ) -> Result<(), Fault> {
         let Self { name, by, skip_missing, max_keys, when: _, unless: _, shadow: _ } = self;
         if let Some(name) = name {
             require(!name.trim().is_empty() && name.len() <= 256, "name", "needs 1 to 256 bytes")?;
         }
-        self.keys().try_for_each(|(field, key)| validate::key(field, key, patterns))?;
+        keys.try_for_each(|(field, key)| validate::key(field, key, patterns))?;
         for (field, test) in self.conditions() {
             validate::listed(field, &test.key, test.values.iter())?;
         }

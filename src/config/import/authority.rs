@@ -3,15 +3,13 @@
 use std::collections::HashSet;
 
 use super::entry::Entry;
-use crate::config::ConfigError;
+use crate::config::Result;
 use crate::rule::Deny;
-
-pub(super) const FIELDS: &[&str] = &["resource", "regex", "limitApp", "strategy"];
 
 /// The resources that have a list already.
 pub(super) type Guarded = HashSet<String>;
 
-pub(super) fn convert(entry: &mut Entry<'_>, guarded: &mut Guarded) -> Result<(), ConfigError> {
+pub(super) fn convert(entry: &mut Entry<'_>, guarded: &mut Guarded) -> Result<()> {
     let pattern = entry.resource()?.pattern;
     if !guarded.insert(pattern.clone()) {
         entry.warn("resource", "has an earlier list; Java ignores this one, but here both apply");

@@ -3,20 +3,14 @@
 use std::time::Duration;
 
 use super::entry::Entry;
-use crate::config::ConfigError;
+use crate::config::Result;
 use crate::config::fields::Field;
 use crate::rule::{Breaker, Window};
-
-#[rustfmt::skip]
-pub(super) const FIELDS: &[&str] = &[
-    "resource", "regex", "limitApp", "grade", "count", "timeWindow", "minRequestAmount",
-    "slowRatioThreshold", "statIntervalMs", "passCount", "cut", "rtSlowRequestAmount",
-];
 
 /// Written by versions before 1.8, and ignored since.
 const LEGACY: [&str; 3] = ["passCount", "cut", "rtSlowRequestAmount"];
 
-pub(super) fn convert(entry: &mut Entry<'_>) -> Result<(), ConfigError> {
+pub(super) fn convert(entry: &mut Entry<'_>) -> Result<()> {
     let resource = entry.resource()?;
     let count = entry.count()?;
     entry.ignore_origin()?;

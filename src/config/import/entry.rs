@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Import, Kind};
 use crate::config::fields::{Field, Fields};
 use crate::config::node::{Node, is_spelling};
-use crate::config::{ConfigError, words};
+use crate::config::{ConfigError, Result, words};
 use crate::rule::{Limit, Rule};
 
 /// What the console stores beside a rule. None of it affects a decision.
@@ -53,11 +53,7 @@ fn foreign(written: &str, kind: Kind) -> Option<String> {
 }
 
 impl<'a> Entry<'a> {
-    pub(super) fn new(
-        import: &'a Import,
-        kind: Kind,
-        node: &'a Node<'a>,
-    ) -> Result<Self, ConfigError> {
+    pub(super) fn new(import: &'a Import, kind: Kind, node: &'a Node<'a>) -> Result<Self> {
         // The console nests some kinds under `rule`, and may repeat their fields outside it.
         let nested = node.child("rule");
         if let Some(rule) = nested.filter(|rule| !Field::root(rule).is_table()) {
@@ -107,11 +103,11 @@ impl<'a> Entry<'a> {
     }
 
     /// A field that is not blank.
-    pub(super) fn text(&self, name: &str) -> Result<Option<&'a str>, ConfigError> {
+    pub(super) fn text(&self, name: &str) -> Result<Option<&'a str>> {
         Ok(self.fields.read(name, Field::text)?.map(str::trim).filter(|text| !text.is_empty()))
     }
 
-    pub(super) fn whole(&self, name: &str, default: u32) -> Result<u32, ConfigError> {
+    pub(super) fn whole(&self, name: &str, default: u32) -> Result<u32> {
         Ok(self.fields.read(name, Field::whole)?.unwrap_or(default))
     }
 
@@ -121,7 +117,7 @@ impl<'a> Entry<'a> {
         name: &'static str,
         default: u32,
         unit: Duration,
-    ) -> Result<Duration, ConfigError> {
+    ) -> Result<Duration> {
         match self.whole(name, default)? {
             0 => Err(self.error(name, "must be 1 or more")),
             count => Ok(unit * count),
@@ -129,16 +125,11 @@ impl<'a> Entry<'a> {
     }
 
     /// One of Sentinel's numbered choices.
-    pub(super) fn code(
-        &self,
-        name: &str,
-        default: u32,
-        meanings: &[&str],
-    ) -> Result<u32, ConfigError> {
+    pub(super) fn code(&self, name: &str, default: u32, meanings: &[&str]) -> Result<u32> {
         Ok(self.fields.read(name, |field| code(field, meanings))?.unwrap_or(default))
     }
 
-    pub(super) fn count(&self) -> Result<f64, ConfigError> {
+    pub(super) fn count(&self) -> Result<f64> {
         let missing = "is missing, which Java takes for 0; write that if it is meant";
         let count = self.fields.get("count").ok_or_else(|| self.error("count", missing))?;
         Some(count.number()?)
@@ -147,7 +138,7 @@ impl<'a> Entry<'a> {
     }
 
     /// For the kinds that have a `limitApp` and pay it no heed.
-    pub(super) fn ignore_origin(&mut self) -> Result<(), ConfigError> {
+    pub(super) fn ignore_origin(&mut self) -> Result<()> {
         if self.text("limitApp")?.is_some_and(|origin| origin != "default") {
             self.warn("limitApp", "has no effect on this kind of rule, in Java or here");
         }
@@ -164,7 +155,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Makes `limit` one for the cluster, if the rule is in cluster mode.
-    pub(super) fn cluster(&mut self, limit: Limit) -> Result<Limit, ConfigError> {
+    pub(super) fn cluster(&mut self, limit: Limit) -> Result<Limit> {
         if !self.fields.flag("clusterMode")? {
             return Ok(limit);
         }
@@ -195,7 +186,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Adds a rule. If it is invalid, the error names the field that the file has for the cause.
-    pub(super) fn add(&mut self, resource: &str, rule: impl Into<Rule>) -> Result<(), ConfigError> {
+    pub(super) fn add(&mut self, resource: &str, rule: impl Into<Rule>) -> Result<()> {
         let rule = Rule { resource: resource.to_owned(), ..rule.into() };
         if let Err(fault) = rule.validate() {
             let causes: &[&'static str] = match fault.field {
@@ -223,7 +214,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-pub(super) fn code(field: Field<'_>, meanings: &[&str]) -> Result<u32, ConfigError> {
+pub(super) fn code(field: Field<'_>, meanings: &[&str]) -> Result<u32> {
     field.whole().ok().filter(|code| (*code as usize) < meanings.len()).ok_or_else(|| {
         let choices = meanings.iter().enumerate().map(|(code, it)| format!("{code} ({it})"));
         field.error(format!("must be {}", choices.collect::<Vec<_>>().join(" or ")))

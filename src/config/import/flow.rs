@@ -5,14 +5,8 @@ use std::time::Duration;
 
 use super::Kind;
 use super::entry::Entry;
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Result};
 use crate::rule::{Condition, Key, Limit, Rule};
-
-#[rustfmt::skip]
-pub(super) const FIELDS: &[&str] = &[
-    "resource", "regex", "limitApp", "grade", "count", "strategy", "refResource", "controlBehavior",
-    "warmUpPeriodSec", "maxQueueingTimeMs", "clusterMode", "clusterConfig",
-];
 
 pub(super) const GRADES: &[&str] = &["calls in flight", "calls per second"];
 pub(super) const BEHAVIOURS: &[&str] = &["reject", "warm-up", "pacing", "warm-up with pacing"];
@@ -27,11 +21,7 @@ pub(super) struct Origins {
 }
 
 impl Origins {
-    pub(super) fn spare_from_others(
-        &self,
-        rules: &mut [(Kind, Rule)],
-        origin: &Key,
-    ) -> Result<(), ConfigError> {
+    pub(super) fn spare_from_others(&self, rules: &mut [(Kind, Rule)], origin: &Key) -> Result<()> {
         // Each rule gets a copy of its resource's list, so their product must stay in bounds.
         let mut listed = 0;
         for position in &self.others {
@@ -53,11 +43,7 @@ pub(super) fn is_for_all(rule: &Rule) -> bool {
 }
 
 /// `position` is the one that the rule will have among all that are imported.
-pub(super) fn convert(
-    entry: &mut Entry<'_>,
-    origins: &mut Origins,
-    position: usize,
-) -> Result<(), ConfigError> {
+pub(super) fn convert(entry: &mut Entry<'_>, origins: &mut Origins, position: usize) -> Result<()> {
     let resource = entry.resource()?;
     let (mut limit, is_shaped) = limit(entry)?;
     let callers = entry.text("limitApp")?.filter(|name| *name != "default");
@@ -112,7 +98,7 @@ pub(super) fn convert(
 }
 
 /// The limit, and whether it paces or warms up.
-fn limit(entry: &mut Entry<'_>) -> Result<(Limit, bool), ConfigError> {
+fn limit(entry: &mut Entry<'_>) -> Result<(Limit, bool)> {
     let count = entry.count()?;
     let behaviour = entry.code("controlBehavior", 0, BEHAVIOURS)?;
     if entry.code("grade", 1, GRADES)? == 0 {

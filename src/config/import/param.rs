@@ -6,21 +6,8 @@ use std::time::Duration;
 use super::entry::{Entry, code};
 use super::flow::{BEHAVIOURS, GRADES};
 use crate::config::fields::Field;
-use crate::config::{ConfigError, words};
+use crate::config::{ConfigError, Result, words};
 use crate::rule::{Key, Limit};
-
-#[rustfmt::skip]
-pub(super) const FIELDS: &[&str] = &[
-    "resource", "regex", "limitApp", "paramIdx", "grade", "count", "durationInSec", "burstCount",
-    "controlBehavior", "maxQueueingTimeMs", "paramFlowItemList", "clusterMode", "clusterConfig",
-];
-
-/// Files for gateways often have a flow rule's `limitApp` and `strategy` too, at their defaults.
-#[rustfmt::skip]
-pub(super) const GATEWAY_FIELDS: &[&str] = &[
-    "resource", "resourceMode", "grade", "count", "intervalSec", "interval", "intervalUnit", "burst",
-    "controlBehavior", "maxQueueingTimeoutMs", "paramItem", "limitApp", "strategy",
-];
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -39,7 +26,7 @@ impl Shape {
         period: Duration,
         burst: &'static str,
         max_wait_ms: u32,
-    ) -> Result<Self, ConfigError> {
+    ) -> Result<Self> {
         let behaviour = entry.code("controlBehavior", 0, BEHAVIOURS)?;
         let extra = entry.whole(burst, 0)?;
         let shape = if entry.code("grade", 1, GRADES)? == 0 {
@@ -73,7 +60,7 @@ impl Shape {
     }
 }
 
-pub(super) fn convert(entry: &mut Entry<'_>) -> Result<(), ConfigError> {
+pub(super) fn convert(entry: &mut Entry<'_>) -> Result<()> {
     let resource = entry.resource()?;
     entry.ignore_origin()?;
     let signed = |text| words::number(text).filter(|it| it.fract() == 0.0).map(|it| it as i32);
@@ -115,7 +102,7 @@ pub(super) fn convert(entry: &mut Entry<'_>) -> Result<(), ConfigError> {
 }
 
 /// Keys are text here, so `classType` plays no part. Of two for one value, the later wins.
-fn overrides<'a>(entry: &Entry<'a>) -> Result<BTreeMap<&'a str, u32>, ConfigError> {
+fn overrides<'a>(entry: &Entry<'a>) -> Result<BTreeMap<&'a str, u32>> {
     let read = |item: Field<'a>| {
         let item = item.table(&["object", "classType", "count"])?;
         let value = item.require("object")?.parse("text or a number", Some)?;
@@ -124,7 +111,7 @@ fn overrides<'a>(entry: &Entry<'a>) -> Result<BTreeMap<&'a str, u32>, ConfigErro
     entry.fields.items("paramFlowItemList").map(read).collect()
 }
 
-pub(super) fn convert_gateway(entry: &mut Entry<'_>) -> Result<(), ConfigError> {
+pub(super) fn convert_gateway(entry: &mut Entry<'_>) -> Result<()> {
     let pattern = entry.resource()?.pattern;
     entry.ignore_origin()?;
     entry.code("strategy", 0, &["direct, the only one that a gateway rule has"])?;
@@ -146,7 +133,7 @@ pub(super) fn convert_gateway(entry: &mut Entry<'_>) -> Result<(), ConfigError> 
 }
 
 /// The console stores `interval` and `intervalUnit` where the gateway itself has `intervalSec`.
-fn interval(entry: &Entry<'_>) -> Result<Duration, ConfigError> {
+fn interval(entry: &Entry<'_>) -> Result<Duration> {
     let in_seconds = entry.span("intervalSec", 1, SECOND)?;
     if entry.fields.get("interval").is_none() && entry.fields.get("intervalUnit").is_none() {
         return Ok(in_seconds);
@@ -159,7 +146,7 @@ fn interval(entry: &Entry<'_>) -> Result<Duration, ConfigError> {
     Ok(in_units)
 }
 
-fn by_attribute(limit: Limit, item: Field<'_>) -> Result<Limit, ConfigError> {
+fn by_attribute(limit: Limit, item: Field<'_>) -> Result<Limit> {
     let item = item.table(&["parseStrategy", "fieldName", "pattern", "matchStrategy", "index"])?;
     let sources = ["client address", "host", "header", "query parameter", "cookie"];
     let name = || Ok::<_, ConfigError>(item.require("fieldName")?.text()?.trim());

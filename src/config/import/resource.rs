@@ -1,7 +1,7 @@
 //! From Java's names of resources to patterns.
 
 use super::entry::Entry;
-use crate::config::ConfigError;
+use crate::config::Result;
 use crate::rule::{Key, Methods};
 
 pub(super) struct Resource {
@@ -20,16 +20,12 @@ impl Resource {
 }
 
 impl Entry<'_> {
-    pub(super) fn resource(&mut self) -> Result<Resource, ConfigError> {
+    pub(super) fn resource(&mut self) -> Result<Resource> {
         let is_regex = self.fields.flag("regex")?;
         Ok(Resource { pattern: self.pattern("resource", is_regex)?, is_regex })
     }
 
-    pub(super) fn pattern(
-        &mut self,
-        field: &'static str,
-        is_regex: bool,
-    ) -> Result<String, ConfigError> {
+    pub(super) fn pattern(&mut self, field: &'static str, is_regex: bool) -> Result<String> {
         let name = self.text(field)?.ok_or_else(|| self.error(field, "is missing or blank"))?;
         if let Some(pattern) = self.import.resources.get(name) {
             return Ok(pattern.clone());

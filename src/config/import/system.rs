@@ -2,24 +2,18 @@
 
 use std::time::Duration;
 
+use super::Kind;
 use super::entry::Entry;
-use crate::config::ConfigError;
+use crate::config::Result;
 use crate::config::fields::Field;
 use crate::rule::{Limit, Rule, System};
 
-/// The first five are in the order of Java's checks. Early consoles wrote `avgLoad`.
-#[rustfmt::skip]
-pub(super) const FIELDS: &[&str] = &[
-    "qps", "maxThread", "avgRt", "highestSystemLoad", "highestCpuUsage", "avgLoad",
-    "resource", "regex", "limitApp",
-];
-
-pub(super) fn convert(entry: &mut Entry<'_>) -> Result<(), ConfigError> {
+pub(super) fn convert(entry: &mut Entry<'_>) -> Result<()> {
     entry.ignore_origin()?;
     if entry.text("resource")?.is_some() {
         entry.warn("resource", "has no effect: a system rule applies to all resources");
     }
-    for &name in &FIELDS[..6] {
+    for &name in &Kind::System.fields()[..6] {
         let threshold = entry.fields.read(name, Field::number)?;
         let Some(threshold) = threshold.filter(|it| *it >= 0.0) else { continue };
         let rule: Rule = match name {

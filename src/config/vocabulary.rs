@@ -1,0 +1,242 @@
+//! The words of a rule in a file. Reading, writing and the hints in errors all follow these lists.
+
+use std::collections::BTreeMap;
+
+use super::fields::{Field, Fields};
+use super::node::{Value, is_spelling};
+use super::setting::{Entry, Options, Setting, options};
+use super::{Result, words};
+use crate::rule::{
+    Action, AdaptiveSpec, BreakerSpec, Condition, Key, LimitSpec, Rate, Rule, Scope, Signal,
+    SystemSpec, Trigger, Window,
+};
+
+options!(Scope { name, by, skip_missing, max_keys, when, unless, shadow });
+options!(LimitSpec {
+    tiers as "tier", window, only_failures, pace, burst, warm_up, relate, cluster,
+} except amount, period);
+options!(BreakerSpec { min_requests, over, window, open_for, probes, probe_timeout } except trigger);
+options!(AdaptiveSpec { min, max });
+
+// The reader and the writer both take these arrays apart, so neither can miss a new word.
+const KINDS: [&str; 6] = ["rate", "in_flight", "breaker", "adaptive", "system", "deny"];
+const TRIGGERS: [&str; 3] = ["error_ratio", "error_count", "slow_ratio"];
+const SIGNALS: [&str; 3] = ["mean_rt", "load", "cpu"];
+const WINDOW: [&str; 2] = ["kind", "buckets"];
+const CONDITION: [&str; 2] = ["key", "values"];
+const TIER: [&str; 2] = ["amount", "values"];
+const RESOURCE: &str = "resource";
+const SLOWER_THAN: &str = "slower_than";
+
+const RATE: &str = "a whole number in a period, such as \"100/s\", \"5 per minute\" or \"1/2s\"";
+const KEY: &str = "a key: \"client-ip\", \"resource\", or a name after \"header:\", \"query:\", \
+                   \"cookie:\", \"path:\" or \"key:\"";
+
+impl Setting for Rule {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let fields =
+            field.table(&[&[RESOURCE], Scope::WORDS, &KINDS, LimitSpec::WORDS].concat())?;
+        let resource = fields.require(RESOURCE)?.text()?.to_owned();
+        let kind = fields.one_of(&KINDS)?;
+        let limit = |amount, period| LimitSpec { amount, period, ..LimitSpec::default() };
+        let [rate, in_flight, breaker, adaptive, system, _deny] = KINDS;
+        let action = match kind.name {
+            word if word == rate => {
+                let (amount, period) = kind.parse(RATE, words::rate)?;
+                Action::Limit(limit(amount, Some(period)).with(&fields)?)
+            }
+            word if word == in_flight => Action::Limit(limit(kind.whole()?, None).with(&fields)?),
+            word if word == breaker => Action::Breaker(Setting::read(kind)?),
+            word if word == adaptive => Action::Adaptive(Setting::read(kind)?),
+            word if word == system => Action::System(Setting::read(kind)?),
+            _ => Action::Deny(switched_on(kind)?),
+        };
+        if !matches!(action, Action::Limit(_))
+            && let Some(stray) = LimitSpec::WORDS.iter().find_map(|name| fields.get(name))
+        {
+            return Err(stray.error(format!("belongs to a limit, and not beside `{}`", kind.name)));
+        }
+        Ok(Self { resource, scope: Scope::default().with(&fields)?, action })
+    }
+
+    fn write(&self) -> Value<'static> {
+        let Self { resource, scope, action } = self;
+        let [rate, in_flight, breaker, adaptive, system, deny] = KINDS;
+        let kind = match action {
+            Action::Limit(spec) => match spec.period {
+                Some(period) => (rate, Value::text(Rate(spec.amount, period))),
+                None => (in_flight, spec.amount.write()),
+            },
+            Action::Breaker(spec) => (breaker, spec.write()),
+            Action::Adaptive(spec) => (adaptive, spec.write()),
+            Action::System(spec) => (system, spec.write()),
+            Action::Deny(()) => (deny, true.write()),
+        };
+        let limit = self.limit().into_iter().flat_map(|it| it.entries(&LimitSpec::default()));
+        let mut entries = scope.entries(&Scope::default());
+        // The name comes first, and the rest of the scope last.
+        entries.splice(1..1, [(RESOURCE, resource.write()), kind].into_iter().chain(limit));
+        Value::table(entries)
+    }
+}
+
+fn switched_on(field: Field<'_>) -> Result<()> {
+    let problem = "can only be true; to switch the rule off, remove it or add `shadow = true`";
+    field.flag()?.then_some(()).ok_or_else(|| field.error(problem))
+}
+
+impl Setting for BreakerSpec {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let fields = field.table(&[&TRIGGERS[..], &[SLOWER_THAN], Self::WORDS].concat())?;
+        let threshold = fields.one_of(&TRIGGERS)?;
+        let [error_ratio, _error_count, slow_ratio] = TRIGGERS;
+        let trigger = match threshold.name {
+            word if word == slow_ratio => Trigger::SlowRatio {
+                ratio: threshold.ratio()?,
+                slower_than: fields.require(SLOWER_THAN)?.time()?,
+            },
+            _ if fields.get(SLOWER_THAN).is_some() => {
+                return Err(fields.error(SLOWER_THAN, "needs `slow_ratio`"));
+            }
+            word if word == error_ratio => Trigger::ErrorRatio(threshold.ratio()?),
+            _ if threshold.ratio().is_ok_and(|count| count > 0.0 && count < 1.0) => {
+                return Err(threshold.error("is below 1, so is likely a ratio; use `error_ratio`"));
+            }
+            _ => Trigger::ErrorCount(threshold.whole()?),
+        };
+        Self::new(trigger).with(&fields)
+    }
+
+    fn write(&self) -> Value<'static> {
+        let [error_ratio, error_count, slow_ratio] = TRIGGERS;
+        let trigger = match self.trigger {
+            Trigger::ErrorRatio(ratio) => vec![(error_ratio, Value::number(ratio))],
+            Trigger::ErrorCount(count) => vec![(error_count, count.write())],
+            Trigger::SlowRatio { ratio, slower_than } => {
+                vec![(slow_ratio, Value::number(ratio)), (SLOWER_THAN, slower_than.write())]
+            }
+        };
+        Value::table(trigger.into_iter().chain(self.entries(&Self::new(self.trigger))))
+    }
+}
+
+impl Setting for AdaptiveSpec {
+    fn read(field: Field<'_>) -> Result<Self> {
+        if !field.is_table() {
+            return switched_on(field).map(|()| Self::default());
+        }
+        Self::default().with(&field.table(Self::WORDS)?)
+    }
+
+    fn write(&self) -> Value<'static> {
+        let default = Self::default();
+        if *self == default { true.write() } else { Value::table(self.entries(&default)) }
+    }
+}
+
+impl Setting for SystemSpec {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let threshold = field.table(&SIGNALS)?.one_of(&SIGNALS)?;
+        let [mean_rt, load, _cpu] = SIGNALS;
+        let signal = match threshold.name {
+            word if word == mean_rt => Signal::MeanRt(threshold.time()?),
+            word if word == load => Signal::Load(threshold.number()?),
+            _ => Signal::Cpu(threshold.ratio()?),
+        };
+        Ok(Self { signal })
+    }
+
+    fn write(&self) -> Value<'static> {
+        let [mean_rt, load, cpu] = SIGNALS;
+        Value::table([match self.signal {
+            Signal::MeanRt(threshold) => (mean_rt, threshold.write()),
+            Signal::Load(threshold) => (load, Value::number(threshold)),
+            Signal::Cpu(threshold) => (cpu, Value::number(threshold)),
+        }])
+    }
+}
+
+impl Setting for Key {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let Value::List(_) = field.node.value else { return field.parse(KEY, words::keys) };
+        field.each(|part| part.parse(KEY, words::key)).map(Self::all)
+    }
+
+    fn write(&self) -> Value<'static> {
+        // Outside a list, a `+` in a name could be read as joining two keys.
+        if self.to_string().contains('+') { Value::texts(self.parts()) } else { Value::text(self) }
+    }
+}
+
+impl Setting for Vec<Condition> {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let [key, values] = CONDITION;
+        field.each(|test| {
+            let fields = test.table(&CONDITION)?;
+            let key = fields.require(key)?.parse(KEY, words::key)?;
+            Ok(Condition::new(key, fields.require(values)?.each(Field::text)?))
+        })
+    }
+
+    fn write(&self) -> Value<'static> {
+        let [key, values] = CONDITION;
+        let one = |test: &Condition| {
+            Value::table([(key, Value::text(&test.key)), (values, Value::texts(&test.values))])
+        };
+        if let [only] = &self[..] { one(only) } else { Value::list(self.iter().map(one)) }
+    }
+}
+
+/// Tiers, as the amount for each listed value.
+impl Setting for BTreeMap<String, u32> {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let [amount, values] = TIER;
+        let mut tiers = BTreeMap::new();
+        for tier in field.items() {
+            let tier = tier.table(&TIER)?;
+            let amount = tier.require(amount)?.whole()?;
+            for value in tier.require(values)?.items() {
+                if tiers.insert(value.text()?.to_owned(), amount).is_some_and(|old| old != amount) {
+                    return Err(value.error("has a value that is in an earlier tier too"));
+                }
+            }
+        }
+        Ok(tiers)
+    }
+
+    fn write(&self) -> Value<'static> {
+        let [amount, values] = TIER;
+        let mut by_amount: BTreeMap<u32, Vec<&str>> = BTreeMap::new();
+        for (value, amount) in self {
+            by_amount.entry(*amount).or_default().push(value);
+        }
+        Value::list(by_amount.into_iter().map(|(each, listed)| {
+            Value::table([(amount, each.write()), (values, Value::texts(listed))])
+        }))
+    }
+}
+
+impl Setting for Window {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let [kind, buckets] = WINDOW;
+        if field.is_table() {
+            let fields = field.table(&WINDOW)?;
+            let is_sentinel = |text| is_spelling(text, "sentinel").then_some(());
+            fields.require(kind)?.parse("\"sentinel\"", is_sentinel)?;
+            return Ok(Self::Sentinel { buckets: fields.require(buckets)?.whole()? });
+        }
+        let expected = "\"sliding\" or a table such as { kind = \"sentinel\", buckets = 2 }; the \
+                    period goes in `rate`, or in a breaker's `over`";
+        field.parse(expected, |text| is_spelling(text, "sliding").then_some(Self::Sliding))
+    }
+
+    fn write(&self) -> Value<'static> {
+        let [kind, buckets] = WINDOW;
+        match self {
+            Self::Sliding => Value::text("sliding"),
+            Self::Sentinel { buckets: count } => {
+                Value::table([(kind, Value::text("sentinel")), (buckets, count.write())])
+            }
+        }
+    }
+}
