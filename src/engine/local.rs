@@ -12,7 +12,7 @@ use super::plan::{Matches, Plan};
 use super::rule_set::{Effect, RuleSet};
 use super::sentinel::Engine;
 use super::{Attributes, DiagnosticKind};
-use crate::rule::{Methods, Pattern, Reading};
+use crate::rule::{Methods, PathView, Pattern};
 
 /// The resource of whatever has no name of its own and matches no pattern but `*`.
 const OTHER: &str = "<other>";
@@ -132,7 +132,7 @@ impl Local {
     }
 
     fn matches(&self, name: &str, method: Option<Methods>) -> Matches {
-        let is_normal = Reading::is_normal(name);
+        let is_normal = PathView::is_normal(name);
         let mut targets = Ids::new();
         self.set.matcher.find(name, is_normal, &mut targets);
         if !is_normal {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::rule::{Pattern, Reading, Segment, Tail};
+use crate::rule::{PathView, Pattern, Segment, Tail};
 
 pub(super) type Ids = SmallVec<[u32; 16]>;
 
@@ -59,7 +59,7 @@ impl Matcher {
     /// Matches a route template, whose parameters only parameters match.
     pub(super) fn find_route(&self, route: &str) -> Ids {
         let mut found = Ids::new();
-        self.walk(Reading::Literal.segments(route).iter().map(AsRef::as_ref), true, &mut found);
+        self.walk(PathView::Literal.segments(route).iter().map(AsRef::as_ref), true, &mut found);
         found
     }
 
@@ -67,9 +67,9 @@ impl Matcher {
     #[inline]
     pub(super) fn find(&self, name: &str, is_normal: bool, found: &mut Ids) {
         if is_normal {
-            return self.walk(Reading::normal_segments(name), false, found);
+            return self.walk(PathView::normal_segments(name), false, found);
         }
-        for reading in [Reading::Literal, Reading::Resolved] {
+        for reading in [PathView::Literal, PathView::Resolved] {
             self.walk(reading.segments(name).iter().map(AsRef::as_ref), false, found);
         }
         found.sort_unstable();

@@ -32,7 +32,7 @@ pub use key::Key;
 pub use limit::Limit;
 pub(crate) use limit::LimitSpec;
 pub(crate) use method::Methods;
-pub(crate) use path::Reading;
+pub(crate) use path::PathView;
 pub(crate) use pattern::{Pattern, Segment, Tail};
 pub use rules::{IntoRules, Rules, RulesBuilder};
 pub(crate) use scope::Scope;

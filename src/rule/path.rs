@@ -9,18 +9,18 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) type Segments<'a> = SmallVec<[Cow<'a, str>; 12]>;
 
 /// A way to read a path. Services disagree on what an odd path means, so a rule applies if it
-/// matches either reading.
+/// matches either view.
 ///
 /// In both, a path's first segment is `/`, and a name that is no path is a single segment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Reading {
+pub(crate) enum PathView {
     /// As a router sees it: `..` and `a%2Fb` are ordinary segments.
     Literal,
     /// As a file server or a proxy may see it: decoded first, then with dot segments resolved.
     Resolved,
 }
 
-impl Reading {
+impl PathView {
     /// Whether the name means the same to every reader.
     #[inline]
     pub(crate) fn is_normal(name: &str) -> bool {
@@ -34,7 +34,7 @@ impl Reading {
         }
     }
 
-    /// The segments of a normal name, which are the same in both readings and need no copying.
+    /// The segments of a normal name, which are the same in both views and need no copying.
     #[inline]
     pub(crate) fn normal_segments(name: &str) -> impl Iterator<Item = &str> + Clone {
         let (first, mut rest) = name.strip_prefix('/').map_or((name, ""), |path| ("/", path));

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::Methods;
-use super::path::{Reading, decode};
+use super::path::{PathView, decode};
 
 const MAX_LENGTH: usize = 1024;
 
@@ -140,8 +140,8 @@ impl Pattern {
 
     /// The values that `path` gives to the parameter `wanted`. With dot segments it can give two.
     pub(crate) fn capture<'a>(&self, path: &'a str, wanted: &str) -> [Option<Cow<'a, str>>; 2] {
-        let read = |reading: Reading| {
-            let mut given = reading.segments(path).into_iter();
+        let read = |view: PathView| {
+            let mut given = view.segments(path).into_iter();
             let mut found = None;
             for segment in &self.segments {
                 let text = given.next().filter(|text| segment.fits(text))?;
@@ -157,10 +157,10 @@ impl Pattern {
                 _ => found,
             }
         };
-        let literal = read(Reading::Literal);
+        let literal = read(PathView::Literal);
         let is_plain = literal.is_some()
             && !decode(path).split(['/', '\\']).any(|segment| matches!(segment, "." | ".."));
-        let resolved = if is_plain { None } else { read(Reading::Resolved) };
+        let resolved = if is_plain { None } else { read(PathView::Resolved) };
         let resolved = resolved.filter(|value| Some(value) != literal.as_ref());
         [literal, resolved]
     }
