@@ -11,11 +11,14 @@ use crate::rule::{
     SystemSpec, Trigger, Window,
 };
 
+// Fields are read, written and listed in errors in the order that they have here.
 options!(Scope { name, by, skip_missing, max_keys, when, unless, shadow });
 options!(LimitSpec {
     tiers as "tier", window, only_failures, pace, burst, warm_up, relate, cluster,
 } except amount, period);
-options!(BreakerSpec { min_requests, over, window, open_for, probes, probe_timeout } except trigger);
+options!(BreakerSpec {
+    min_requests, over, window, open_for, probes, probe_timeout,
+} except trigger);
 options!(AdaptiveSpec { min, max });
 
 // The reader and the writer both take these arrays apart, so neither can miss a new word.
@@ -226,7 +229,7 @@ impl Setting for Window {
             return Ok(Self::Sentinel { buckets: fields.require(buckets)?.whole()? });
         }
         let expected = "\"sliding\" or a table such as { kind = \"sentinel\", buckets = 2 }; the \
-                    period goes in `rate`, or in a breaker's `over`";
+                        period goes in `rate`, or in a breaker's `over`";
         field.parse(expected, |text| is_spelling(text, "sliding").then_some(Self::Sliding))
     }
 

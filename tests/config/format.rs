@@ -146,3 +146,15 @@ fn rules_sit_inside_an_applications_configuration() {
     let error = toml::from_str::<Settings>(invalid).unwrap_err();
     assert_eq!(error.message(), r#"rule 1 ("/a"): `burst` must be at least 1"#);
 }
+
+#[test]
+fn fields_are_written_and_offered_in_a_fixed_order() {
+    let limit = Limit::per_second(5).shadow().by(Key::Resource).burst(2).tier(9, ["a"]).name("n");
+    let toml = Rules::builder().rule("job", limit).build().unwrap().to_toml();
+    let written: Vec<_> = toml.lines().filter_map(|line| Some(line.split_once(" = ")?.0)).collect();
+    assert_eq!(written, ["name", "resource", "rate", "tier", "burst", "by", "shadow"]);
+
+    let error = Rules::from_toml("[[rule]]\ncolour = 'red'").unwrap_err().to_string();
+    let place = |word| error.find(&format!("`{word}`")).unwrap();
+    assert!(["resource", "name", "shadow", "rate", "deny", "tier"].map(place).is_sorted());
+}

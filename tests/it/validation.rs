@@ -149,6 +149,15 @@ fn a_faulty_proxy_range_is_quoted() {
     assert!(error.to_string().contains(r#""localhost" is not an address"#));
 }
 
+#[test]
+fn only_limits_have_an_amount_and_only_rates_a_period() {
+    let inspect = |rule: Rule| (rule.amount(), rule.period(), rule.is_cluster());
+    assert_eq!(inspect(rate().cluster().into()), (Some(5), Some(secs(1)), true));
+    assert_eq!(inspect(Limit::in_flight(4).into()), (Some(4), None, false));
+    assert_eq!(inspect(Breaker::error_count(3).over(secs(1)).into()), (None, None, false));
+    assert_eq!(Rule::from(rate()).name(), None);
+}
+
 proptest! {
     #![proptest_config(seeded(2000))]
 
