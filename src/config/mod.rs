@@ -24,8 +24,8 @@
 //! breaker = { error_ratio = 0.5, min_requests = 20, open_for = "10s" }
 //! ```
 //!
-//! - [`Rules`] reads and writes TOML and JSON. It also implements serde's traits, for formats
-//!   that describe themselves, so it can sit inside an application's own configuration.
+//! - [`Rules`](crate::Rules) reads and writes TOML and JSON. It also implements serde's traits, for
+//!   formats that describe themselves, so it can sit inside an application's own configuration.
 //! - [`Sentinel::watch`](crate::Sentinel::watch) follows a file, and
 //!   [`Sentinel::follow`](crate::Sentinel::follow) any stream of rules.
 //! - [`Import`] reads Java Sentinel's JSON.

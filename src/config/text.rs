@@ -41,7 +41,7 @@ impl Rules {
 
     /// Reads JSON with the same fields as the TOML. It may have comments and trailing commas.
     ///
-    /// For Java Sentinel's JSON, see [`Import`].
+    /// For Java Sentinel's JSON, see [`Import`](super::Import).
     ///
     /// # Errors
     ///
