@@ -41,7 +41,6 @@ mod control;
 pub mod dashboard;
 mod engine;
 mod http;
-mod layer;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 #[cfg(any(feature = "dashboard", feature = "metrics"))]
@@ -50,6 +49,7 @@ mod per_thread;
 mod rule;
 mod service;
 mod stats;
+mod store;
 mod sync;
 mod throttle;
 mod window;
@@ -60,23 +60,22 @@ pub use crate::cluster::{Fallback, RedisStore, RedisStoreError};
 pub use crate::control::{BreakerState, Outcome};
 pub use crate::engine::{
     Blocked, BreakerEvent, BreakerEvents, Call, ClusterStatus, Diagnostic, DiagnosticKind, Entry,
-    Quota, RuleStatus, Sentinel, SentinelBuilder,
+    Event, Events, Quota, RuleStatus, Sentinel, SentinelBuilder,
 };
 pub use crate::http::{ForwardedHeader, InvalidProxy, QuotaHeaders, Reply, TrustedProxies};
-pub use crate::layer::{LayerBuilder, SentinelLayer};
 pub use crate::rule::{
     Adaptive, Breaker, Deny, IntoRules, Key, Limit, Rule, RuleError, RuleKind, Rules, RulesBuilder,
     System, Window,
 };
+pub use crate::service::{LayerBuilder, SentinelLayer};
 pub use crate::stats::{RtHistogram, Stats};
 pub use crate::window::{Bucket, Counts, Geometry, GeometryError, LeapArray};
 
 /// The types that a [`SentinelLayer`] is made of and makes. Most programs never name them.
 pub mod middleware {
     pub use crate::http::{Http, ResponseFuture};
-    pub use crate::layer::Mode;
     pub use crate::service::{
-        CallFuture, Classify, ErrIsException, Requests, SentinelService, WaitingFuture,
+        CallFuture, Classify, ErrIsException, Mode, Requests, SentinelService, Serve, WaitingFuture,
     };
 }
 

@@ -1,9 +1,8 @@
 //! Storage that each thread writes alone and any thread can read.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::Mutex;
 
 /// One `T` for each thread number. A thread that starts takes over the number of one that has
 /// ended, and with it that thread's counts.
@@ -21,27 +20,5 @@ impl<T: Default> PerThread<T> {
 
     pub(crate) fn for_each(&self, mut visit: impl FnMut(&T)) {
         self.0.lock().iter().flatten().for_each(|each| visit(each));
-    }
-}
-
-/// A count that only grows.
-#[derive(Debug, Default)]
-pub(crate) struct Counter(AtomicU64);
-
-impl Counter {
-    /// Adds without a locked instruction, which is right only on the thread that owns the counter.
-    #[inline]
-    pub(crate) fn add_alone(&self, amount: u64) {
-        let value = self.0.load(Ordering::Relaxed).wrapping_add(amount);
-        self.0.store(value, Ordering::Release);
-    }
-
-    #[inline]
-    pub(crate) fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Ordering::Release);
-    }
-
-    pub(crate) fn get(&self) -> u64 {
-        self.0.load(Ordering::Acquire)
     }
 }

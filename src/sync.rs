@@ -1,8 +1,9 @@
 //! The primitives that the concurrent code is built on, in one place so that the model checker
 //! can put its own in their stead.
 
-pub(crate) use std::sync::atomic::AtomicU64;
-use std::sync::{MutexGuard, PoisonError};
+pub(crate) use std::sync::MutexGuard;
+pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{PoisonError, TryLockError};
 
 /// A mutex that ignores poisoning: a panic elsewhere must not fail every later request.
 #[derive(Debug, Default)]
@@ -16,5 +17,13 @@ impl<T> Mutex<T> {
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 }

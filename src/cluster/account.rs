@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use futures_util::future::select;
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
@@ -17,8 +18,6 @@ use crate::control::{Retry, Usage};
 use crate::sync::Mutex;
 
 pub(super) struct Account {
-    /// The key's hash in the rule's table. Keys that share an overflow allowance must not share this.
-    pub(super) key: u64,
     client: u128,
     pub(super) books: Mutex<Books>,
     has_work: Notify,
@@ -33,8 +32,9 @@ pub(super) struct Books {
     /// When Redis was last asked for permits, and how many requests have wanted since.
     asked_at: Nanos,
     pub(super) demand: u64,
-    /// The rule, in its latest version, while a task is running.
+    /// The latest version of the rule that the key has met.
     ledger: Option<Arc<Ledger>>,
+    has_task: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,46 +49,57 @@ pub(super) struct Waiter {
     pub(super) cost: u32,
     pub(super) limit: u32,
     pub(super) may_lease: bool,
-    pub(super) reply: oneshot::Sender<Answer>,
+    pub(super) reply: oneshot::Sender<Reply>,
     pub(super) _place: OwnedSemaphorePermit,
 }
 
-pub(crate) enum Answer {
+pub(super) enum Reply {
     Granted(Grant),
     Refused(Retry),
 }
 
 /// Permits for one request. They go back unless it keeps them.
-pub(crate) struct Grant {
+pub(super) struct Grant {
     account: Arc<Account>,
-    ledger: Arc<Ledger>,
     counted_at: Stamp,
-    permits: u32,
+    permits: AtomicU32,
 }
 
 impl Grant {
-    pub(super) fn keep(mut self) -> Stamp {
-        self.permits = 0;
+    pub(super) fn keep(&self) -> Stamp {
+        self.permits.store(0, Relaxed);
         self.counted_at
     }
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        self.account.give_back(&self.ledger, self.counted_at, self.permits);
+        self.account.give_back(self.counted_at, *self.permits.get_mut());
     }
 }
 
 impl Books {
+    /// Follows a reload. What Redis showed for another period says nothing about this one.
+    #[inline]
+    pub(super) fn follow(&mut self, ledger: &Arc<Ledger>) {
+        if self.ledger.as_ref().is_none_or(|known| known.version < ledger.version)
+            && self.ledger.replace(ledger.clone()).is_some_and(|old| old.period != ledger.period)
+        {
+            self.view = View::default();
+        }
+    }
+
     #[inline]
     pub(super) fn lease_covers(&self, cost: u32, limit: u32, now: Nanos) -> bool {
         cost <= self.lease.permits && now < self.lease.expires && limit == self.lease.limit
     }
 
     #[inline]
-    pub(super) fn spend_lease(&mut self, cost: u32) -> Stamp {
-        self.lease.permits -= cost;
-        self.lease.counted_at
+    pub(super) fn spend_lease(&mut self, cost: u32, limit: u32, now: Nanos) -> Option<Stamp> {
+        self.lease_covers(cost, limit, now).then(|| {
+            self.lease.permits -= cost;
+            self.lease.counted_at
+        })
     }
 
     /// When Redis has room, going by what it last showed.
@@ -107,14 +118,13 @@ impl Books {
         (now < room_at && self.lease.permits == 0).then_some(Retry::At(room_at))
     }
 
-    pub(super) fn usage(&self, limit: u32, now: Nanos) -> Usage {
-        let counted = self.view.count(now);
-        let frees_at = counted.min(limit).checked_sub(1).map_or(0, |it| self.view.falls_to(it));
-        Usage { limit, used: counted.saturating_sub(self.lease.permits), frees_at }
+    pub(super) fn usage(&mut self, limit: u32, now: Nanos) -> Usage {
+        let counted = self.view.usage(limit, now);
+        Usage { used: counted.used.saturating_sub(self.lease.permits), ..counted }
     }
 
     pub(super) fn is_idle(&self, now: Nanos) -> bool {
-        self.ledger.is_none() && self.view.falls_to(0) <= now
+        self.view.falls_to(0) <= now
     }
 
     fn put_back(&mut self, counted_at: Stamp, permits: u32) {
@@ -161,37 +171,33 @@ enum Next {
     Stop,
 }
 
-type Replies = Vec<(Waiter, Answer)>;
+type Replies = Vec<(Waiter, Reply)>;
 
 impl Account {
-    pub(super) fn new(key: u64, client: u128) -> Self {
-        Self { key, client, books: Mutex::default(), has_work: Notify::new() }
+    pub(super) fn new(client: u128, ledger: Arc<Ledger>) -> Self {
+        let books = Mutex::new(Books { ledger: Some(ledger), ..Books::default() });
+        Self { client, books, has_work: Notify::new() }
     }
 
-    pub(super) fn ask(self: &Arc<Self>, ledger: &Arc<Ledger>, waiter: Waiter) {
-        self.with_task(ledger, |books| books.waiting.push_back(waiter));
+    pub(super) fn ask(self: &Arc<Self>, waiter: Waiter) {
+        self.with_task(|books| books.waiting.push_back(waiter));
     }
 
-    pub(super) fn give_back(
-        self: &Arc<Self>,
-        ledger: &Arc<Ledger>,
-        counted_at: Stamp,
-        permits: u32,
-    ) {
+    pub(super) fn give_back(self: &Arc<Self>, counted_at: Stamp, permits: u32) {
         if permits > 0 {
-            self.with_task(ledger, |books| books.put_back(counted_at, permits));
+            self.with_task(|books| books.put_back(counted_at, permits));
         }
     }
 
-    fn with_task(self: &Arc<Self>, ledger: &Arc<Ledger>, add_work: impl FnOnce(&mut Books)) {
+    fn with_task(self: &Arc<Self>, add_work: impl FnOnce(&mut Books)) {
         let mut books = self.books.lock();
         add_work(&mut books);
-        let is_running = books.ledger.replace(ledger.clone()).is_some();
+        let has_task = mem::replace(&mut books.has_task, true);
+        let first = books.ledger.clone().filter(|_| !has_task);
         drop(books);
-        if is_running {
-            self.has_work.notify_one();
-        } else {
-            ledger.link.runtime.spawn(self.clone().run());
+        match first {
+            Some(ledger) => drop(ledger.link.runtime.spawn(self.clone().run())),
+            None => self.has_work.notify_one(),
         }
     }
 
@@ -204,8 +210,8 @@ impl Account {
             match next {
                 Next::Stop => return,
                 Next::Linger(until) => {
-                    select(pin!(self.has_work.notified()), pin!(ledger.clock.sleep_until(until)))
-                        .await;
+                    let timer = pin!(ledger.link.clock.sleep_until(until));
+                    select(pin!(self.has_work.notified()), timer).await;
                 }
                 Next::Call(order, waiters) => {
                     let receipt = ledger.spend(self.client, &order).await;
@@ -215,28 +221,22 @@ impl Account {
         }
     }
 
-    fn grant(self: &Arc<Self>, ledger: &Arc<Ledger>, counted_at: Stamp, permits: u32) -> Answer {
-        Answer::Granted(Grant {
-            account: self.clone(),
-            ledger: ledger.clone(),
-            counted_at,
-            permits,
-        })
+    fn grant(self: &Arc<Self>, counted_at: Stamp, permits: u32) -> Reply {
+        Reply::Granted(Grant { account: self.clone(), counted_at, permits: permits.into() })
     }
 
     /// Answers those that need no call, and says what is left to do.
     fn plan(self: &Arc<Self>, ledger: &Arc<Ledger>, replies: &mut Replies) -> Next {
         let mut books = self.books.lock();
-        let now = ledger.clock.now();
+        let now = ledger.link.clock.now();
         for waiter in mem::take(&mut books.waiting) {
             let Waiter { cost, limit, .. } = waiter;
             if waiter.reply.is_closed() {
                 continue;
-            } else if books.lease_covers(cost, limit, now) {
-                let counted_at = books.spend_lease(cost);
-                replies.push((waiter, self.grant(ledger, counted_at, cost)));
+            } else if let Some(counted_at) = books.spend_lease(cost, limit, now) {
+                replies.push((waiter, self.grant(counted_at, cost)));
             } else if let Some(retry) = books.refusal(cost, limit, now) {
-                replies.push((waiter, Answer::Refused(retry)));
+                replies.push((waiter, Reply::Refused(retry)));
             } else {
                 books.waiting.push_back(waiter);
             }
@@ -251,7 +251,7 @@ impl Account {
         } else if books.lease.permits > 0 {
             Next::Linger(patience)
         } else {
-            books.ledger = None;
+            books.has_task = false;
             Next::Stop
         }
     }
@@ -280,7 +280,7 @@ impl Account {
             && let Some(waiter) = books.waiting.pop_front()
         {
             granted -= cost;
-            replies.push((waiter, self.grant(ledger, counted_at, cost)));
+            replies.push((waiter, self.grant(counted_at, cost)));
         }
         if is_lease {
             // Redis counted it from when it ran the script, which was no earlier than the asking.

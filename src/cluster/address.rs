@@ -4,52 +4,42 @@
 //! one client in one slot of a Redis Cluster, so that a changed rule can read its earlier key.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, Hasher, RandomState};
+use std::hash::{BuildHasher, RandomState};
 
 use sha2::{Digest as _, Sha256};
 
 use super::RedisStore;
-use crate::rule::{Condition, Pattern, Rule};
+use crate::rule::{Condition, Identity};
 
 /// A hash that is the same on every platform and in every release.
 #[derive(Clone, Default)]
-pub(crate) struct Digest(Sha256);
+struct Digest(Sha256);
 
 impl Digest {
-    pub(super) fn of_client(store: &RedisStore) -> Self {
-        let mut digest = Self::default();
-        digest.piece(&store.secret);
-        digest.piece(store.namespace.as_bytes());
-        digest
+    fn raw(self, bytes: impl AsRef<[u8]>) -> Self {
+        Self(self.0.chain_update(bytes))
     }
 
-    fn piece(&mut self, bytes: &[u8]) {
-        self.write_u64(bytes.len() as u64);
-        self.write(bytes);
+    fn number(self, number: u64) -> Self {
+        self.raw(number.to_be_bytes())
     }
 
-    pub(super) fn finish_long(&self) -> u128 {
-        let hash = self.0.clone().finalize();
-        hash.iter().take(16).fold(0, |long, byte| long << 8 | u128::from(*byte))
+    fn piece(self, bytes: impl AsRef<[u8]>) -> Self {
+        self.number(bytes.as_ref().len() as u64).raw(bytes)
+    }
+
+    fn test(self, test: &Condition) -> Self {
+        let digest = self.piece(test.key.to_string()).number(test.values.len() as u64);
+        test.values.iter().fold(digest, Self::piece)
+    }
+
+    fn finish(self) -> u128 {
+        self.0.finalize().iter().take(16).fold(0, |long, byte| long << 8 | u128::from(*byte))
     }
 }
 
-impl Hasher for Digest {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
-    }
-
-    fn write_u64(&mut self, number: u64) {
-        self.write(&number.to_be_bytes());
-    }
-
-    fn write_u128(&mut self, number: u128) {
-        self.write(&number.to_be_bytes());
-    }
-
-    fn finish(&self) -> u64 {
-        self.finish_long() as u64
-    }
+pub(super) fn client(store: &RedisStore, key_value: &[u8]) -> u128 {
+    Digest::default().piece(&store.secret).piece(&store.namespace).raw(key_value).finish()
 }
 
 pub(super) fn key(store: &RedisStore, client: u128, rule: u64) -> String {
@@ -65,45 +55,48 @@ pub(super) fn random_id() -> u64 {
     RandomState::new().hash_one(std::process::id())
 }
 
-/// What stands for each cluster rule in Redis: its resource, its key and its period.
+/// What stands for each cluster rule in Redis: its identity, and then its name in format 1 if that
+/// is another.
 ///
-/// Its amount, its name and its place in the list play no part, so replicas go on sharing a quota
-/// while a change of those rolls out. Its tests do only where they tell two rules apart.
-pub(crate) fn identities<'a>(rules: impl Iterator<Item = &'a Rule> + Clone) -> Vec<Option<u64>> {
-    let plain: Vec<Option<Digest>> = rules.clone().map(plain_identity).collect();
-    let mut alike: HashMap<u64, u32> = HashMap::new();
-    plain.iter().flatten().for_each(|digest| *alike.entry(digest.finish()).or_default() += 1);
-
-    let mut twins: HashMap<u64, u64> = HashMap::new();
-    let identity = |(rule, digest): (&Rule, Option<Digest>)| {
-        let mut digest = digest?;
-        if alike[&digest.finish()] > 1 {
-            for tests in [&rule.scope.when, &rule.scope.unless] {
-                digest.write_u64(tests.len() as u64);
-                tests.iter().for_each(|test| write_test(&mut digest, test));
-            }
-            digest.write_u64(rule.is_shadow().into());
-            let earlier = twins.entry(digest.finish()).or_default();
-            digest.write_u64(*earlier);
-            *earlier += 1;
-        }
-        Some(digest.finish())
+/// Format 1 knows a rule by its pattern, key and period, and by its tests only where they tell two
+/// rules apart. Counts are kept under both, so they hold across releases and while those are mixed.
+pub(super) fn rules(identities: &[&Identity<'_>]) -> Vec<Vec<u64>> {
+    let by = |rule: &Identity<'_>| rule.shape.by.map(ToString::to_string).unwrap_or_default();
+    let without_tests = |rule: &Identity<'_>| {
+        let period = rule.period.unwrap_or_default().as_nanos().to_be_bytes();
+        let digest = Digest::default().piece(&rule.pattern).piece(by(rule));
+        digest.raw(period).number(rule.only_failures.into())
     };
-    rules.zip(plain).map(identity).collect()
-}
+    let with_tests = |rule: &Identity<'_>| {
+        let add = |digest: Digest, tests: &[Condition]| {
+            tests.iter().fold(digest.number(tests.len() as u64), Digest::test)
+        };
+        rule.tests.into_iter().fold(without_tests(rule), add).number(rule.shadow.into())
+    };
+    // Rules that differ in nothing but their amounts can only be numbered.
+    let number = |seen: &mut HashMap<u128, u64>, digest: Digest| {
+        *seen.entry(digest.finish()).and_modify(|number| *number += 1).or_default()
+    };
 
-fn plain_identity(rule: &Rule) -> Option<Digest> {
-    let limit = rule.limit().filter(|limit| limit.cluster)?;
-    let mut digest = Digest::default();
-    digest.piece(Pattern::parse(&rule.resource).ok()?.canonical().as_bytes());
-    digest.piece(rule.scope.by.as_ref().map(ToString::to_string).unwrap_or_default().as_bytes());
-    digest.write_u128(limit.period?.as_nanos());
-    digest.write_u64(limit.only_failures.into());
-    Some(digest)
-}
-
-fn write_test(digest: &mut Digest, test: &Condition) {
-    digest.piece(test.key.to_string().as_bytes());
-    digest.write_u64(test.values.len() as u64);
-    test.values.iter().for_each(|value| digest.piece(value.as_bytes()));
+    let (mut alike, mut twins, mut unnamed_twins) = Default::default();
+    identities.iter().for_each(|rule| _ = number(&mut alike, without_tests(rule)));
+    let addresses = |rule: &&Identity<'_>| {
+        let own = match rule.name {
+            Some(name) => Digest::default().piece("name").piece(name).piece(by(rule)),
+            None => match number(&mut unnamed_twins, with_tests(rule)) {
+                0 if rule.tests.iter().all(|tests| tests.is_empty()) && !rule.shadow => {
+                    without_tests(rule)
+                }
+                twin => with_tests(rule).number(twin),
+            },
+        };
+        let format_1 = match alike[&without_tests(rule).finish()] {
+            0 => without_tests(rule),
+            _ => with_tests(rule).number(number(&mut twins, with_tests(rule))),
+        };
+        let mut both = vec![own.finish() as u64, format_1.finish() as u64];
+        both.dedup();
+        both
+    };
+    identities.iter().map(addresses).collect()
 }

@@ -1,23 +1,33 @@
 //! One rule's allowances in Redis: what is asked of them, and what comes back.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use super::connection::Script;
 use super::{Link, address};
-use crate::clock::{Clock, Nanos, SECOND};
-use crate::control::RATE_BUCKETS;
+use crate::clock::{Nanos, SECOND, nanos};
+use crate::control::{Rate, Usage};
+use crate::rule::Identity;
+use crate::window::{Expiry, Span, Tally};
 
 static SPEND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("spend.lua")));
 
 /// A time on Redis's clock, in microseconds.
 pub(super) type Stamp = u64;
 
-pub(super) struct Ledger {
+/// How many of a rule's addresses from before a reload are kept up.
+const EARLIER_ADDRESSES: usize = 3;
+
+/// A view's buckets are kept by the time at which they expire.
+const BY_EXPIRY: Span = Span::new(0, 1, Expiry::LastEvent);
+
+/// One version of one rule.
+pub(crate) struct Ledger {
     pub(super) link: Arc<Link>,
-    pub(super) clock: Clock,
+    pub(super) version: u64,
     pub(super) period: Nanos,
-    /// The rule's identity, and then those that it had before. Each is of use until its time.
-    pub(super) identities: Vec<(u64, Nanos)>,
+    /// The rule's addresses, and those that it had before a reload. Each is of use until its time.
+    addresses: Vec<(u64, Nanos)>,
 }
 
 #[derive(Debug, Default)]
@@ -39,8 +49,8 @@ pub(super) struct Receipt {
 /// An allowance as Redis last showed it.
 #[derive(Default)]
 pub(super) struct View {
-    /// When each bucket expires, by the engine's clock, and its count. Oldest first.
-    buckets: Vec<(Nanos, u32)>,
+    /// On the engine's clock.
+    buckets: Tally,
     /// Other replicas can give permits back, so a refusal is believed only for a while.
     pub(super) believed_until: Nanos,
 }
@@ -48,38 +58,58 @@ pub(super) struct View {
 impl View {
     /// When the count falls to `target` or less.
     pub(super) fn falls_to(&self, target: u32) -> Nanos {
-        let mut count = 0;
-        let too_many = self.buckets.iter().rfind(|(_, more)| {
-            count += u64::from(*more);
-            count > target.into()
-        });
-        too_many.map_or(0, |(expires, _)| *expires)
+        self.buckets.falls_to(&BY_EXPIRY, target.into())
     }
 
-    pub(super) fn count(&self, now: Nanos) -> u32 {
-        let live = self.buckets.iter().filter(|(expires, _)| now < *expires);
-        live.fold(0, |sum, (_, count)| count.saturating_add(sum))
+    pub(super) fn usage(&mut self, limit: u32, now: Nanos) -> Usage {
+        self.buckets.expire(&BY_EXPIRY, now);
+        Usage::of(&self.buckets, &BY_EXPIRY, limit)
     }
 }
 
 impl Ledger {
+    /// A ledger for each of a list's cluster rules, given the one that it had before.
+    pub(crate) fn all(
+        link: &Arc<Link>,
+        version: u64,
+        rules: &[(&Identity<'_>, Option<&Self>)],
+    ) -> Vec<Arc<Self>> {
+        let now = link.clock.now();
+        let identities: Vec<_> = rules.iter().map(|(identity, _)| *identity).collect();
+        let addresses = address::rules(&identities);
+        let in_use: HashSet<u64> = addresses.iter().flatten().copied().collect();
+        let ledger = |((identity, earlier), own): (&(&Identity<'_>, Option<&Self>), Vec<u64>)| {
+            let mut addresses: Vec<_> = own.into_iter().map(|it| (it, Nanos::MAX)).collect();
+            if let Some(earlier) = earlier {
+                // A replica that reloads later goes on using an earlier address for a while.
+                let until = now + 2 * earlier.period;
+                let others =
+                    earlier.addresses.iter().filter(|it| !in_use.contains(&it.0) && now < it.1);
+                addresses.extend(others.take(EARLIER_ADDRESSES).map(|it| (it.0, until.min(it.1))));
+            }
+            let period = identity.period.map_or(0, nanos);
+            Arc::new(Self { link: link.clone(), version, period, addresses })
+        };
+        rules.iter().zip(addresses).map(ledger).collect()
+    }
+
     /// Short, because Redis counts a lease that much longer than an admission.
     pub(super) fn lease_length(&self) -> Nanos {
         (self.period / 40).min(SECOND / 4)
     }
 
     pub(super) async fn spend(&self, client: u128, order: &Order) -> Option<Receipt> {
-        let asked_at = self.clock.now();
-        let identities = self.identities.iter().filter(|(_, until)| asked_at < *until);
+        let asked_at = self.link.clock.now();
+        let addresses = self.addresses.iter().filter(|(_, until)| asked_at < *until);
         let store = &self.link.store;
-        let keys = identities.map(|(rule, _)| address::key(store, client, *rule));
+        let keys = addresses.map(|(rule, _)| address::key(store, client, *rule));
         let keys: Vec<String> = keys.chain([address::call_key(store, client)]).collect();
         let period = self.period.div_ceil(1000);
         let arguments = (
             (
                 order.limit,
                 period,
-                period / u64::from(RATE_BUCKETS),
+                period / u64::from(Rate::BUCKETS),
                 self.lease_length().div_ceil(1000),
             ),
             (order.least, order.needed, order.wanted),
@@ -89,13 +119,13 @@ impl Ledger {
             self.link.call(&SPEND, &keys, &arguments).await?;
 
         // Redis's "now" is taken for the moment of the reply, so no wait is ever too short.
-        let now = self.clock.now();
-        let (mut buckets, mut newest) = (Vec::with_capacity(stored.len() / 12), 0);
+        let now = self.link.clock.now();
+        let (mut buckets, mut newest) = (Tally::with_capacity(stored.len() / 12), 0);
         for bucket in stored.as_chunks::<12>().0 {
             let (last, count) = (bucket.first_chunk()?, bucket.last_chunk()?);
             newest = f64::from_be_bytes(*last) as Stamp;
             let left = newest.saturating_add(period).saturating_sub(then).min(2 * period);
-            buckets.push((now + left * 1000, u32::from_be_bytes(*count)));
+            buckets.add(&BY_EXPIRY, now + left * 1000, u32::from_be_bytes(*count).into());
         }
         // The longer the allowance has been quiet, the less likely anything is to come back.
         let quiet = then.saturating_sub(newest).min(period) * 1000;

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::RedisStore;
 use super::connection::{Connection, Connector, Script};
+use crate::clock::{Clock, nanos};
 use crate::rule::Fault;
 use crate::sync::Mutex;
 use crate::throttle::Throttle;
@@ -30,10 +31,11 @@ const MAX_WAITING: usize = 65_536;
 /// An engine's line to Redis. Dropping it ends its task.
 pub(crate) struct Link {
     pub(super) store: RedisStore,
+    pub(super) clock: Clock,
     pub(super) runtime: Handle,
     pub(super) places: Arc<Semaphore>,
     pub(crate) health: Arc<Health>,
-    keeper: AbortHandle,
+    monitor: AbortHandle,
 }
 
 #[derive(Default)]
@@ -50,28 +52,36 @@ pub(crate) struct Health {
 }
 
 impl Link {
-    pub(crate) fn start(store: RedisStore) -> Result<Self, Fault> {
+    /// `report` hears of each connection, and now and then of why there is none.
+    pub(crate) fn start(
+        store: RedisStore,
+        clock: Clock,
+        report: impl Fn(Result<(), String>) + Send + Sync + 'static,
+    ) -> Result<Self, Fault> {
         let runtime = Handle::try_current()
             .map_err(|_| Fault::new("redis", "must be set up inside a Tokio runtime"))?;
         let connector = Connector::new(&store).map_err(|error| {
             Fault::new("redis", format!("has settings that can't work: {error}"))
         })?;
         let health = Arc::new(Health { replicas: store.replicas.into(), ..Health::default() });
-        let keeper = Keeper {
+        let monitor = Monitor {
             connector,
             health: health.clone(),
             deadline: store.deadline,
             key: format!("{}:v1:replicas", store.namespace),
             id: super::address::random_id(),
             seen: VecDeque::new(),
+            report: Box::new(report),
         };
-        let keeper = runtime.spawn(keeper.run()).abort_handle();
-        Ok(Self { store, runtime, places: Arc::new(Semaphore::new(MAX_WAITING)), health, keeper })
-    }
-
-    /// When a request that starts to wait now must stop.
-    pub(crate) fn deadline(&self) -> Instant {
-        Instant::now() + self.store.deadline
+        let monitor = runtime.spawn(monitor.run()).abort_handle();
+        Ok(Self {
+            store,
+            clock,
+            runtime,
+            places: Arc::new(Semaphore::new(MAX_WAITING)),
+            health,
+            monitor,
+        })
     }
 
     /// Runs a script within the deadline. Any failure starts a fault.
@@ -98,7 +108,7 @@ impl Link {
 
     /// A request can run out of time behind another's call, although no call is late. It is then
     /// decided locally, which must not happen unless a fault shows.
-    pub(crate) fn missed_deadline(&self) {
+    pub(super) fn missed_deadline(&self) {
         if !self.health.is_away() {
             self.start_fault(format!("a request had no answer within {:?}", self.store.deadline));
         }
@@ -112,7 +122,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.keeper.abort();
+        self.monitor.abort();
     }
 }
 
@@ -156,7 +166,7 @@ async fn within<T>(
     }
 }
 
-struct Keeper {
+struct Monitor {
     connector: Connector,
     health: Arc<Health>,
     deadline: Duration,
@@ -164,9 +174,10 @@ struct Keeper {
     id: u64,
     /// The latest counts of replicas. After Redis restarts, it takes all of them a while to return.
     seen: VecDeque<u32>,
+    report: Box<dyn Fn(Result<(), String>) + Send + Sync>,
 }
 
-impl Keeper {
+impl Monitor {
     async fn run(mut self) {
         let (started, log) = (Instant::now(), Throttle::default());
         let mut pause = FIRST_RETRY;
@@ -175,9 +186,9 @@ impl Keeper {
             if let Err(cause) = self.connect_and_watch().await {
                 self.health.fail(cause);
             }
-            if log.allows(crate::clock::nanos(started.elapsed()), 1) {
+            if log.allows(nanos(started.elapsed()), 1) {
                 let cause = self.health.cause.lock().clone();
-                tracing::warn!(?cause, "Redis is away; cluster rules are decided locally");
+                (self.report)(Err(cause));
             }
             // One slow call should cost little, and a server that keeps failing should be left alone.
             if since.elapsed() > 3 * CONNECT_TIMEOUT {
@@ -198,7 +209,7 @@ impl Keeper {
         let health = self.health.clone();
         let mut failed = std::pin::pin!(health.failed.notified());
         health.set(Some(connection.clone()));
-        tracing::info!("connected to Redis");
+        (self.report)(Ok(()));
         while timeout(HEARTBEAT_EVERY, &mut failed).await.is_err() {
             self.beat(&mut connection, patience).await?;
         }

@@ -3,8 +3,8 @@
 -- The allowance is a string of buckets, oldest first. Each is the time of its last admission in
 -- microseconds (a double) and its count (32 bits), both big-endian.
 --
--- KEYS: the allowance, then those that held its counts before a reload changed the rule, and
---       last one that is unique to this call.
+-- KEYS: the allowance under each name that some replica may know its rule by, and last one that is
+--       unique to this call.
 -- ARGV: limit, period, bucket length, lease length, the least that is of use, what is needed now,
 --       what is wanted as a lease on top, and then a time and a count for each thing given back.
 -- Reply: now, what was granted, the time at which it was counted, the buckets.
@@ -13,7 +13,7 @@ local least, needed, wanted = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARG
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
--- The fullest key counts: when a reload is undone, the first may hold only what came before it.
+-- The fullest counts, since a replica that knows fewer of the names has written only to those.
 local stored, changed = redis.call('GET', KEYS[1]) or '', false
 local function live(buckets)
   local sum = 0
@@ -67,10 +67,12 @@ for at = 1, #lasts do
   packed[at] = struct.pack('>dI4', lasts[at], counts[at])
 end
 stored = table.concat(packed)
-if changed and #lasts == 0 then
-  redis.call('DEL', KEYS[1])
-elseif changed then
-  local lifetime = math.ceil((lasts[#lasts] + period - now) / 1000) + 1
-  redis.call('SET', KEYS[1], stored, 'PX', string.format('%.0f', lifetime))
+for at = 1, changed and #KEYS - 1 or 0 do
+  if #lasts == 0 then
+    redis.call('DEL', KEYS[at])
+  else
+    local lifetime = math.ceil((lasts[#lasts] + period - now) / 1000) + 1
+    redis.call('SET', KEYS[at], stored, 'PX', string.format('%.0f', lifetime))
+  end
 end
 return { now, granted, counted_at, stored }

@@ -1,24 +1,29 @@
 //! Nothing at all.
 
-use std::sync::Arc;
-
-use super::{Chain, Claim, End, Gate, Observer, Request, Retry, Status, Verdict};
+use super::{Context, Control, Retry, Taken, Verdict};
 use crate::clock::Nanos;
+use crate::store::{Allowance, Policy};
 
-pub(super) struct Deny(pub(super) Arc<dyn Observer>);
+const NEVER: Verdict = Verdict::Refuse(Retry::Never);
 
-impl Gate for Deny {
-    fn pass(&self, claim: &Claim<'_>, chain: &mut Chain<'_>) -> bool {
-        chain.answer(claim, Verdict::Refuse(Retry::Never))
+pub(crate) struct Deny;
+
+impl Policy for Deny {
+    type State = ();
+
+    fn is_idle(&self, (): &(), _: Nanos) -> bool {
+        true
+    }
+}
+
+impl Control for Deny {
+    const VERDICT: Option<Verdict> = Some(NEVER);
+
+    fn check(&self, _: &mut Allowance<()>, _: &mut Context<'_>) -> Verdict {
+        NEVER
     }
 
-    fn release(&self, _: &Claim<'_>, _: &Request<'_>, _: u64, _: End) {}
-
-    fn status(&self, _: u32, _: Nanos) -> Status {
-        Status::default()
-    }
-
-    fn observer(&self) -> &dyn Observer {
-        &*self.0
+    fn take(&self, _: &mut Allowance<()>, _: &mut Context<'_>) -> Taken {
+        Taken::Now(None)
     }
 }

@@ -1,38 +1,68 @@
 //! At most so many at once.
 
-use super::{Ask, Control, End, Retry, Stage, Ticket, Usage, Verdict};
-use crate::clock::Nanos;
+use super::{Context, Control, End, Request, Retry, Stage, Taken, Ticket, Usage, Verdict};
+use crate::clock::{Nanos, SECOND};
+use crate::store::{Allowance, History, Policy, State};
 
-pub(super) struct InFlight;
+const SLOT: Ticket = Ticket::new(Stage::Ended, 0);
+
+pub(crate) struct InFlight;
+
+/// The slots that are held. Below zero while one that was taken on a loan has come back here.
+#[derive(Default)]
+pub(crate) struct Slots(i32);
+
+impl State for Slots {}
+
+impl Policy for InFlight {
+    type State = Slots;
+
+    fn is_idle(&self, slots: &Slots, _: Nanos) -> bool {
+        slots.0 == 0
+    }
+
+    fn add_batch(&self, slots: &mut Slots, _: &mut History, _: Nanos, uses: i64) {
+        slots.0 += uses as i32;
+    }
+}
 
 impl Control for InFlight {
-    type State = u32;
-
     #[inline]
-    fn check(&self, held: &mut u32, ask: &Ask<'_>) -> Verdict {
-        match ask.limit {
+    fn check(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Verdict {
+        match i64::from(cx.limit) {
             0 => Verdict::Refuse(Retry::Never),
-            limit if *held < limit => Verdict::Admit,
-            _ => Verdict::Refuse(Retry::soon(ask.now)),
+            limit if i64::from(slots.0) < limit => Verdict::Admit,
+            _ => Verdict::Refuse(Retry::soon(cx.now)),
         }
     }
 
     #[inline]
-    fn take(&self, held: &mut u32, _: &Ask<'_>) -> Option<Ticket> {
-        *held += 1;
-        Some(Ticket { due: Stage::Ended, value: 0 })
+    fn take(&self, slots: &mut Allowance<Slots>, _: &mut Context<'_>) -> Taken {
+        slots.0 += 1;
+        Taken::Now(Some(SLOT))
     }
 
     #[inline]
-    fn release(&self, held: &mut u32, _: &Ask<'_>, _: u64, _: End) {
-        *held = held.saturating_sub(1);
+    fn release(&self, slots: &mut Allowance<Slots>, _: &mut Context<'_>, _: Ticket, _: End) {
+        slots.0 -= 1;
     }
 
-    fn is_idle(&self, held: &u32, _: Nanos) -> bool {
-        *held == 0
+    fn peek(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Option<Usage> {
+        Some(Usage { limit: cx.limit, used: slots.0.max(0) as u32, frees_at: 0 })
     }
 
-    fn usage(&self, held: &mut u32, limit: u32, _: Nanos) -> Option<Usage> {
-        Some(Usage { limit, used: *held, frees_at: 0 })
+    fn lend(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Option<(u32, Nanos)> {
+        let free = cx.limit.saturating_sub(slots.0.max(0) as u32);
+        (free >= 2).then(|| (free.div_ceil(16), cx.now + SECOND))
+    }
+
+    #[inline]
+    fn take_on_loan(&self, _: &Request<'_>) -> Option<(i64, Option<Ticket>)> {
+        Some((1, Some(SLOT)))
+    }
+
+    #[inline]
+    fn release_on_loan(&self, _: Ticket, _: End) -> Option<i64> {
+        Some(-1)
     }
 }

@@ -6,48 +6,85 @@
 
 use std::collections::BTreeMap;
 
-use super::{Ask, Control, End, Retry, Stage, Ticket, Usage, Verdict};
+use super::{Context, Control, End, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
+use crate::store::{Allowance, Counting, Extension, History, Lookup, Policy, Room, State};
+use crate::window::TallyBucket;
 
 /// Times before the clock's origin are needed: a full bucket was empty long ago.
 type Time = i64;
 
 const LONG: Time = 1 << 61;
 
-pub(super) struct Pace {
-    pub(super) period: Nanos,
-    pub(super) max_wait: Nanos,
+pub(crate) struct Pace {
+    period: Nanos,
+    max_wait: Nanos,
     /// The size of the bucket, and the limit for which it has that size.
-    pub(super) burst: Option<(u32, u32)>,
+    burst: Option<(u32, u32)>,
+    /// The highest limit of any tier.
+    most: u32,
     /// The longest that any of the rule's buckets takes to fill.
-    pub(super) memory: Nanos,
+    memory: Time,
     /// How long a bucket takes to gain one permit at the rule's base rate; zero without a burst.
-    pub(super) permit_time: f64,
+    permit_time: f32,
 }
 
-pub(super) struct Schedule {
+/// Packed, so that a key takes no more room than under a window.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+pub(crate) struct Schedule {
     empty_at: Time,
     /// The [`Pace::permit_time`] that `empty_at` was worked out with.
-    permit_time: f64,
-    rare: Option<Box<Rare>>,
+    permit_time: f32,
 }
 
-/// What few keys have, kept apart so that the others stay small.
-#[derive(Default)]
-struct Rare {
-    /// The end and start of turns that were given up while later ones were taken.
-    given_up: BTreeMap<Time, Time>,
-    /// How long the last cost above the limit takes to refill. The key must be kept that long.
-    memory: Time,
-}
+impl State for Schedule {}
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { empty_at: -LONG, permit_time: 0.0, rare: None }
+        Self { empty_at: -LONG, permit_time: 0.0 }
+    }
+}
+
+/// What few keys have.
+#[derive(Default)]
+struct Irregular {
+    /// The end and start of turns that were given up while later ones were taken.
+    given_up: BTreeMap<Time, Time>,
+    /// A cost above the limit takes longer than a period to refill, and the key must last as long.
+    keep_until: Time,
+}
+
+impl Extension for Irregular {
+    fn is_idle(&self, now: Nanos) -> bool {
+        self.keep_until <= now as Time
+    }
+
+    fn heap_size(&self) -> usize {
+        self.given_up.len().next_multiple_of(6) * 32
     }
 }
 
 impl Pace {
+    /// `amounts` are the rule's own and the highest of any tier.
+    pub(crate) fn new(
+        (amount, most): (u32, u32),
+        period: Nanos,
+        max_wait: Nanos,
+        burst: Option<u32>,
+    ) -> Self {
+        // Buckets grow with their tier and so fill in the same time, unless the base limit is 0.
+        let periods_to_fill = burst.map_or(1, |size| size.div_ceil(amount.max(1)));
+        Self {
+            period,
+            max_wait,
+            burst: burst.map(|size| (size, amount)),
+            most,
+            memory: period.saturating_mul(periods_to_fill.into()).min(LONG as Nanos) as Time,
+            permit_time: burst.map_or(0.0, |_| period as f32 / amount.max(1) as f32),
+        }
+    }
+
     /// Rounded up, so that the rate is never exceeded.
     #[inline]
     fn refill_time(&self, permits: u32, limit: u32) -> Time {
@@ -83,73 +120,110 @@ impl Pace {
         if old == new || old == 0.0 || new == 0.0 || filling_for <= 0 {
             return schedule.empty_at;
         }
-        now as Time - ((filling_for as f64 / old * new).ceil() as Time).min(LONG)
+        // Rounding must not cost a whole permit.
+        let slowdown = f64::from(new) / f64::from(old) * (1.0 + 4.0 * f64::from(f32::EPSILON));
+        now as Time - ((filling_for as f64 * slowdown).ceil() as Time).min(LONG)
     }
 
-    /// When the request may start.
+    /// When a request may start.
     #[inline]
-    fn turn(&self, schedule: &Schedule, ask: &Ask<'_>) -> Time {
-        let own = self.refill_time(ask.request.cost, ask.limit);
-        let depth = self.size(ask.limit).map_or(own, |size| self.depth(size, ask.limit));
-        schedule.empty_at.max(ask.now as Time - depth) + own
+    fn turn(&self, schedule: &Schedule, cost: u32, limit: u32, now: Nanos) -> Time {
+        let own = self.refill_time(cost, limit);
+        let depth = self.size(limit).map_or(own, |size| self.depth(size, limit));
+        (schedule.empty_at.max(now as Time - depth) + own).min(LONG)
+    }
+}
+
+impl Policy for Pace {
+    type State = Schedule;
+
+    fn is_idle(&self, schedule: &Schedule, now: Nanos) -> bool {
+        self.empty_at(schedule, now) + self.memory <= now as Time
+    }
+
+    /// A bucket is within its bound if it gives no more than its size in the time it takes to fill.
+    fn counting(&self) -> Option<Counting> {
+        let most = self.size(self.most).filter(|_| self.max_wait == 0)?;
+        Some(Counting { period: self.memory as Nanos, most })
+    }
+
+    /// As if it were all spent just now, since the counts don't say how it was spread.
+    fn add_counted(
+        &self,
+        schedule: &mut Schedule,
+        _: &mut History,
+        spent: TallyBucket,
+        at: &Lookup,
+    ) {
+        let empty_at = self.turn(schedule, spent.count as u32, at.limit.max(1), at.now);
+        *schedule =
+            Schedule { empty_at: empty_at.min(at.now as Time), permit_time: self.permit_time };
+    }
+
+    fn leave_shared(&self, shared: &Schedule, _: Nanos) -> Option<Schedule> {
+        Some(*shared)
     }
 }
 
 impl Control for Pace {
-    type State = Schedule;
-
     #[inline]
-    fn check(&self, schedule: &mut Schedule, ask: &Ask<'_>) -> Verdict {
+    fn check(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Verdict {
+        let (cost, now) = (cx.request.cost, cx.now);
         // From the first request after a reload, the bucket fills at the new rate.
-        (schedule.empty_at, schedule.permit_time) =
-            (self.empty_at(schedule, ask.now), self.permit_time);
-        if ask.limit == 0 || self.size(ask.limit).is_some_and(|size| ask.request.cost > size) {
+        **schedule =
+            Schedule { empty_at: self.empty_at(schedule, now), permit_time: self.permit_time };
+        if cx.limit == 0 || self.size(cx.limit).is_some_and(|size| cost > size) {
             return Verdict::Refuse(Retry::Never);
         }
-        match self.turn(schedule, ask).max(0) as Nanos {
-            turn if turn <= ask.now || ask.request.cost == 0 => Verdict::Admit,
-            turn if turn - ask.now <= self.max_wait => Verdict::WaitUntil(turn),
-            turn if ask.request.may_wait => Verdict::Refuse(Retry::At(turn - self.max_wait)),
+        match self.turn(schedule, cost, cx.limit, now).max(0) as Nanos {
+            turn if turn <= now || cost == 0 => Verdict::Admit,
+            turn if turn - now <= self.max_wait => Verdict::WaitUntil(turn),
+            turn if cx.request.may_wait => Verdict::Refuse(Retry::At(turn - self.max_wait)),
             turn => Verdict::Refuse(Retry::At(turn)),
         }
     }
 
     #[inline]
-    fn take(&self, schedule: &mut Schedule, ask: &Ask<'_>) -> Option<Ticket> {
-        if ask.request.cost == 0 {
-            return None;
+    fn take(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Taken {
+        let cost = cx.request.cost;
+        if cost == 0 {
+            return Taken::Now(None);
         }
-        schedule.empty_at = self.turn(schedule, ask);
-        if ask.request.cost > ask.limit {
-            schedule.rare.get_or_insert_default().memory =
-                self.refill_time(ask.request.cost, ask.limit);
+        let turn = self.turn(schedule, cost, cx.limit, cx.now);
+        schedule.empty_at = turn;
+        if cost > cx.limit
+            && self.burst.is_none()
+            && let Some(irregular) = schedule.extend::<Irregular>(Room::Plenty)
+        {
+            irregular.keep_until = turn + self.refill_time(cost, cx.limit);
         }
-        let ticket = Ticket { due: Stage::Admitted, value: schedule.empty_at as u64 };
-        ask.request.revocable.then_some(ticket)
+        Taken::Now(cx.request.revocable.then_some(Ticket::new(Stage::Admitted, turn as u64)))
     }
 
     /// Later turns are promised already, so a turn comes back once all after it have.
-    fn release(&self, schedule: &mut Schedule, ask: &Ask<'_>, turn: u64, _: End) {
-        let end = turn as Time;
-        let given_up = &mut schedule.rare.get_or_insert_default().given_up;
-        given_up.insert(end, end - self.refill_time(ask.request.cost, ask.limit));
-        while let Some(start) = given_up.remove(&schedule.empty_at) {
-            schedule.empty_at = start;
+    fn release(
+        &self,
+        schedule: &mut Allowance<Schedule>,
+        cx: &mut Context<'_>,
+        turn: Ticket,
+        _: End,
+    ) {
+        let (end, mut empty_at) = (turn.value as Time, schedule.empty_at);
+        let Some(Irregular { given_up, .. }) = schedule.extend(cx.history.room) else { return };
+        given_up.insert(end, end - self.refill_time(cx.request.cost, cx.limit));
+        while let Some(start) = given_up.remove(&empty_at) {
+            empty_at = start;
         }
-        let past = ask.now as Time - self.memory as Time;
+        let past = cx.now as Time - self.memory;
         while let Some(oldest) = given_up.first_entry().filter(|oldest| *oldest.key() < past) {
             oldest.remove();
         }
-        schedule.rare.take_if(|rare| rare.given_up.is_empty() && rare.memory == 0);
-    }
-
-    fn is_idle(&self, schedule: &Schedule, now: Nanos) -> bool {
-        let memory = schedule.rare.as_ref().map_or(0, |rare| rare.memory).max(self.memory as Time);
-        self.empty_at(schedule, now) + memory <= now as Time
+        schedule.empty_at = empty_at;
     }
 
     /// Counts the places in the queue as well as the bucket.
-    fn usage(&self, schedule: &mut Schedule, limit: u32, now: Nanos) -> Option<Usage> {
+    fn peek(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Option<Usage> {
+        let (limit, now) = (cx.limit, cx.now);
         if limit == 0 {
             return Some(Usage { limit, used: 0, frees_at: 0 });
         }

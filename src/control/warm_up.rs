@@ -1,35 +1,39 @@
-//! Sentinel's warm-up, as a gate that lowers the limit of the gate behind it.
+//! Sentinel's warm-up, which lowers the limit of the control that it wraps.
 //!
 //! Idle time fills a store of tokens and traffic drains it. The fuller the store, the colder the
 //! service is taken to be. Sentinel does its sums once a second; this does them once a period.
 
-use std::sync::Arc;
-
-use super::store::{Keeper, Store};
-use super::{Chain, Claim, End, Gate, Observer, Request, Status};
+use super::{Context, Control, End, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
+use crate::store::{Allowance, Extension, Room, Wrapper};
 
 const COLD_FACTOR: f64 = 3.0;
 
-pub(super) struct WarmUp {
-    pub(super) inner: Arc<dyn Gate>,
-    pub(super) period: Nanos,
-    pub(super) time: Nanos,
-    pub(super) max_keys: u32,
-    pub(super) store: Arc<Store<Warmth>>,
+pub(crate) struct WarmUp<C> {
+    pub(crate) inner: C,
+    pub(crate) period: Nanos,
+    pub(crate) time: Nanos,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Warmth {
+struct Warmth {
     /// The start of the period that `passed` counts, or `None` before the first request.
     since: Option<Nanos>,
     passed: u64,
     tokens: f64,
     /// The most tokens that the store held under the limit that it was last used with.
     capacity: f64,
+    /// When it is as cold as a new one, if no request comes.
+    cold_at: Nanos,
 }
 
-impl WarmUp {
+impl Extension for Warmth {
+    fn is_idle(&self, now: Nanos) -> bool {
+        self.cold_at <= now
+    }
+}
+
+impl<C> WarmUp<C> {
     fn limit(&self, warmth: &mut Warmth, full_limit: u32, now: Nanos) -> u32 {
         let rate = f64::from(full_limit);
         let periods = self.time as f64 / self.period as f64;
@@ -47,6 +51,7 @@ impl WarmUp {
 
         let start = now - now % self.period;
         let since = *warmth.since.get_or_insert(start);
+        warmth.cold_at = start + self.time + 2 * self.period;
         if start > since {
             let elapsed = (start - since).div_ceil(self.period);
             let previous = if elapsed == 1 { warmth.passed as f64 } else { 0.0 };
@@ -65,44 +70,43 @@ impl WarmUp {
     }
 }
 
-impl Gate for WarmUp {
-    fn pass(&self, claim: &Claim<'_>, chain: &mut Chain<'_>) -> bool {
-        let Request { now, cost, .. } = *chain.request;
-        self.store.with(claim.key, now, self, |warmth, now| {
-            let limit = self.limit(warmth, claim.limit, now);
-            let spent = self.inner.pass(&claim.lowered(limit, cost), chain);
-            if spent {
-                warmth.passed += u64::from(cost);
-            }
-            spent
-        })
-    }
+impl<C: Control> Wrapper for WarmUp<C> {
+    type Inner = C;
 
-    fn release(&self, claim: &Claim<'_>, request: &Request<'_>, ticket: u64, end: End) {
-        self.inner.release(claim, request, ticket, end);
-    }
-
-    fn status(&self, limit: u32, now: Nanos) -> Status {
-        let Store::Shared(warmth) = &*self.store else { return self.inner.status(limit, now) };
-        let mut warmth = *warmth.lock();
-        self.inner.status(self.limit(&mut warmth, limit, now).max(1).min(limit), now)
-    }
-
-    fn observer(&self) -> &dyn Observer {
-        self.inner.observer()
+    fn inner(&self) -> &C {
+        &self.inner
     }
 }
 
-impl Keeper<Warmth> for WarmUp {
-    fn max_keys(&self) -> u32 {
-        self.max_keys
+impl<C: Control> Control for WarmUp<C> {
+    /// A key that has no room for its warmth stays cold.
+    fn check(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
+        let cold = &mut Warmth::default();
+        let warmth = allowance.extend(cx.history.room).unwrap_or(cold);
+        cx.lower_limit(self.limit(warmth, cx.limit, cx.now));
+        self.inner.check(allowance, cx)
     }
 
-    fn is_idle(&self, warmth: &Warmth, now: Nanos) -> bool {
-        warmth.since.is_none_or(|since| since + self.time + 2 * self.period <= now)
+    fn take(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Taken {
+        if let Some(warmth) = allowance.extend::<Warmth>(Room::Nothing) {
+            warmth.passed += u64::from(cx.request.cost);
+        }
+        self.inner.take(allowance, cx)
     }
 
-    fn overflowed(&self, now: Nanos) {
-        self.observer().table_full(now);
+    fn release(
+        &self,
+        it: &mut Allowance<C::State>,
+        cx: &mut Context<'_>,
+        ticket: Ticket,
+        end: End,
+    ) {
+        self.inner.release(it, cx, ticket, end);
+    }
+
+    fn peek(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Option<Usage> {
+        let mut warmth: Warmth = allowance.extension().copied().unwrap_or_default();
+        cx.lower_limit(self.limit(&mut warmth, cx.limit, cx.now));
+        self.inner.peek(allowance, cx)
     }
 }

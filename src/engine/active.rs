@@ -1,19 +1,27 @@
-//! A rule that is in force.
+//! A rule that is in force, and what it has to tell.
 
-use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::events::RuleLog;
-use super::selector::{Attributes, Given, Selector, Subject};
-use super::sentinel::Engine;
-use crate::control::{Claim, Gate, Memory, Role, Seat, Station};
-use crate::per_thread::PerThread;
-use crate::rule::{Fault, Pattern, Rule, RuleError};
-use crate::sync::Mutex;
+use super::chain::Gate;
+use super::cluster::Ledger;
+use super::events::EventBus;
+use super::rule_state::{Flag, RuleCounts, RuleState};
+use super::selector::Selector;
+use super::{BreakerEvent, Diagnostic, DiagnosticKind, Event};
+use crate::clock::Nanos;
+use crate::control::Notice;
+use crate::rule::{Pattern, Rule, RuleKind};
 
-/// The allowance of all requests to a rule without a key, and of those that lack a rule's key.
-pub(super) const COMMON_KEY: u64 = 0;
+const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
+    `enter_async` for resources with a cluster rule.";
+
+const TABLE_FULL: &str = "The table of keys has been full, so new keys were limited by an estimate \
+    and may have been refused early. If they are real clients, raise `max_keys`.";
+
+const MEMORY_SHORT: &str = "The rules' keys have needed more memory than they may take, so some \
+    were counted in coarser buckets or by an estimate, and may have been refused early. If they \
+    are real clients, raise `max_key_memory`.";
 
 pub(super) struct ActiveRule {
     pub(super) name: Arc<str>,
@@ -24,139 +32,114 @@ pub(super) struct ActiveRule {
     pub(super) has_matched: Arc<[Flag; 2]>,
     pub(super) selector: Selector,
     pub(super) gate: Arc<dyn Gate>,
-    pub(super) log: Arc<RuleLog>,
-    pub(super) life: Arc<Life>,
-    /// The same as `gate`, for a cluster rule.
-    #[cfg(feature = "redis")]
-    pub(super) cluster: Option<Arc<crate::cluster::ClusterGate>>,
-}
-
-/// All that a rule keeps through a reload.
-#[derive(Default)]
-pub(super) struct Life {
-    /// The rule's place in the order of locks. The written order would not do: during a reload,
-    /// threads follow two lists at once.
-    pub(super) rank: (u64, usize),
-    pub(super) memory: Memory,
-    #[cfg(feature = "redis")]
-    pub(super) cluster: crate::cluster::Continuity,
-    pub(super) seats: PerThread<Seat>,
-    /// The latest patterns, and their flags. A changed pattern has to prove itself anew.
-    matched: Mutex<(Vec<String>, Arc<[Flag; 2]>)>,
-    pub(super) has_seen_keys: Flag,
-    pub(super) has_lumped_requests: Flag,
-}
-
-impl Life {
-    pub(super) fn new(rank: (u64, usize)) -> Self {
-        Self { rank, ..Self::default() }
-    }
-
-    fn has_matched(&self, patterns: &[Pattern]) -> Arc<[Flag; 2]> {
-        let patterns: Vec<String> = patterns.iter().map(Pattern::canonical).collect();
-        let mut matched = self.matched.lock();
-        if matched.0 != patterns {
-            *matched = (patterns, Arc::default());
-        }
-        matched.1.clone()
-    }
-}
-
-/// Written once, so that it costs requests only a read.
-#[derive(Default)]
-pub(super) struct Flag(AtomicBool);
-
-impl Flag {
-    /// Raises the flag, and says whether this call was the one that did.
-    #[inline]
-    pub(super) fn raise(&self) -> bool {
-        !self.is_raised() && !self.0.swap(true, Relaxed)
-    }
-
-    #[inline]
-    pub(super) fn is_raised(&self) -> bool {
-        self.0.load(Relaxed)
-    }
+    pub(super) state: Arc<RuleState>,
+    pub(super) ledger: Option<Arc<Ledger>>,
+    pub(super) events: Arc<EventBus>,
 }
 
 impl ActiveRule {
-    pub(super) fn new(
-        engine: &Engine,
-        version: u64,
-        index: usize,
-        rule: Rule,
-        name: Arc<str>,
-        life: Arc<Life>,
-    ) -> Result<Self, RuleError> {
-        let blame = |fault: Fault| fault.in_rule(index, &rule);
-        if rule.limit().is_some_and(|limit| limit.cluster) && !engine.has_store() {
-            let problem = if cfg!(feature = "redis") {
-                "needs a Redis; add `.redis(..)` to the builder"
-            } else {
-                "needs a Redis; turn on the `redis` feature, and add `.redis(..)` to the builder"
-            };
-            return Err(blame(Fault::new("cluster", problem)));
+    /// The flags for the rule's next version. A changed pattern has to prove itself anew.
+    pub(super) fn has_matched(&self, patterns: &[Pattern]) -> Arc<[Flag; 2]> {
+        let same = |(a, b): (&Pattern, &Pattern)| {
+            a.methods == b.methods && (a.text == b.text || a.canonical() == b.canonical())
+        };
+        if self.patterns.iter().zip(patterns).all(same) {
+            self.has_matched.clone()
+        } else {
+            Arc::default()
         }
-        let patterns = rule.patterns().map_err(blame)?;
-        let log = Arc::new(RuleLog::new(name.clone(), engine.subscribers.clone()));
-        Ok(Self {
-            name,
-            has_matched: life.has_matched(&patterns),
-            patterns,
-            selector: Selector::new(&rule).map_err(blame)?,
-            gate: life.memory.gate(&rule, version, log.clone()).map_err(blame)?,
-            rule,
-            log,
-            life,
-            #[cfg(feature = "redis")]
-            cluster: None,
-        })
     }
 
-    pub(super) fn reads_keys(&self) -> bool {
-        self.rule.scope.by.is_some() || self.selector.has_tests()
+    pub(super) fn sum(&self, count: impl Fn(&RuleCounts) -> u64) -> u64 {
+        let mut sum = 0;
+        self.state.counts.for_each(|counts| sum += count(counts));
+        sum
     }
 
-    /// The allowance that a request falls under, if the rule applies to it.
-    #[inline]
-    pub(super) fn claim<'a>(
-        &self,
-        station: &'a Station,
-        resource: &str,
-        attributes: &impl Attributes,
-        key_hasher: &impl BuildHasher,
-    ) -> Option<Claim<'a>> {
-        // Related traffic counts whoever sends it: the tests choose who is refused.
-        let related = station.role == Role::Count;
-        let subject =
-            Subject { attributes, resource, pattern: &self.patterns[usize::from(related)] };
-        let mut lacks_key = false;
-        let applies = related
-            || !self.selector.has_tests()
-            || self.selector.applies(&subject, &mut lacks_key);
+    /// Emits an event for what has happened, unless that would flood.
+    pub(super) fn report(&self, notice: Notice, resource: &Arc<str>, now: Nanos) {
+        let (state, names) = (&self.state, || (self.name.clone(), resource.clone()));
+        let fault = |kind, message: &str| Event::Diagnostic(self.diagnostic(kind, message));
+        self.events.emit(&match notice {
+            Notice::Refused | Notice::RefusedInShadow if state.refusals.allows(now, 1) => {
+                let (rule, resource) = names();
+                Event::Refusing { rule, resource, shadow: self.rule.is_shadow() }
+            }
+            Notice::Breaker(new) => {
+                let (rule, resource) = names();
+                let event = Event::Breaker(BreakerEvent { rule, resource, state: new });
+                if !state.changes.allows(now, 10) {
+                    return self.events.send(&event);
+                }
+                event
+            }
+            Notice::TableFull if state.overflows.allows(now, 1) => {
+                fault(DiagnosticKind::KeyTableFull, TABLE_FULL)
+            }
+            Notice::CannotWait if state.could_not_wait.raise() => {
+                fault(DiagnosticKind::CannotWait, CANNOT_WAIT)
+            }
+            Notice::KeyMissing => fault(DiagnosticKind::KeyMissing, &self.lumped_requests()),
+            Notice::MemoryShort => {
+                let kind = DiagnosticKind::KeyMemoryShort;
+                return self.events.note_once(kind, || MEMORY_SHORT.into());
+            }
+            _ => return,
+        });
+    }
 
-        let mut claim =
-            applies.then_some(Claim { station, key: COMMON_KEY, limit: self.selector.limit });
-        if applies && let Some(key) = &self.rule.scope.by {
-            let mut identity = key_hasher.build_hasher();
-            match self.selector.identify(key, &subject, &mut identity) {
-                Given::Once { limit } => {
-                    claim = Some(Claim { station, key: identity.finish(), limit })
-                }
-                Given::Never if self.rule.scope.skip_missing => (lacks_key, claim) = (true, None),
-                Given::Never | Given::Twice => {
-                    lacks_key = true;
-                    if self.life.has_lumped_requests.raise() {
-                        self.log.key_missing(key);
-                    }
-                }
+    fn diagnostic(&self, kind: DiagnosticKind, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { kind, rule: Some(self.name.clone()), message: message.into() }
+    }
+
+    fn keys(&self) -> String {
+        self.rule.keys().map(|(_, key)| key.to_string()).collect::<Vec<_>>().join(", ")
+    }
+
+    fn lumped_requests(&self) -> String {
+        format!(
+            "Requests that lack the key ({}) or give it twice share one allowance.",
+            self.keys()
+        )
+    }
+
+    pub(super) fn diagnose(&self, now: Nanos, found: &mut Vec<Diagnostic>) {
+        let mut report = |kind, message: &str| found.push(self.diagnostic(kind, message));
+        for (pattern, has_matched) in self.patterns.iter().zip(&*self.has_matched) {
+            if !has_matched.is_raised() {
+                let message = format!(
+                    "No request has matched {:?} yet. If some should have, check the pattern and \
+                     its method, and that it is not exempt.",
+                    pattern.text
+                );
+                report(DiagnosticKind::NeverMatched, &message);
             }
         }
-        if lacks_key {
-            station.seat.lacked_key.add(1);
-        } else {
-            self.life.has_seen_keys.raise();
+        if self.state.could_not_wait.is_raised() {
+            report(DiagnosticKind::CannotWait, CANNOT_WAIT);
         }
-        claim
+        if self.rule.kind() == RuleKind::System && self.gate.status(0, now).is_blind {
+            let message = "The signal can no longer be read, so its last value stands.";
+            report(DiagnosticKind::SignalUnreadable, message);
+        }
+        if self.gate.census().is_some_and(|(_, overflowed)| overflowed > 0) {
+            report(DiagnosticKind::KeyTableFull, TABLE_FULL);
+        }
+
+        let lacked = self.sum(|counts| counts.lacked_key.load(Relaxed));
+        if lacked == 0 || !self.selector.reads_keys() {
+            return;
+        }
+        if self.state.has_lumped_requests.is_raised() {
+            report(
+                DiagnosticKind::KeyMissing,
+                &format!("{} So far: {lacked}.", self.lumped_requests()),
+            );
+        } else if !self.state.has_seen_keys.is_raised() {
+            let keys = self.keys();
+            let message =
+                format!("No request so far has had all the keys that the rule reads ({keys}).");
+            report(DiagnosticKind::KeyMissing, &message);
+        }
     }
 }

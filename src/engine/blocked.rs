@@ -3,11 +3,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Quota;
+use super::chain::Refusal;
 use super::plan::Plan;
 use crate::clock::Nanos;
-use crate::control::{Binding, Observer, Refusal, Request, Retry};
+use crate::control::{Notice, Retry};
 use crate::rule::RuleKind;
-use crate::stats::Event;
+use crate::stats::Observation;
 
 /// A refusal: which rule refused, why, and when to try again.
 ///
@@ -30,36 +31,26 @@ use crate::stats::Event;
 #[derive(Clone)]
 pub struct Blocked {
     plan: Arc<Plan>,
-    position: u16,
+    refusal: Refusal,
     at: Nanos,
-    retry: Retry,
-    quota: Option<Binding>,
 }
 
 impl Blocked {
     /// Counts a refusal, and describes it.
-    pub(super) fn record(
-        plan: Arc<Plan>,
-        now: Nanos,
-        Refusal { position, retry, .. }: Refusal,
-        quota: Option<Binding>,
-    ) -> Self {
-        let step = &plan.steps[usize::from(position)];
-        plan.recorder.record(Event::Block, now, plan.is_at_home());
-        step.station.seat.refused.add(1);
-        step.rule.log.refused(&Request::past(now, 0, plan.resource()), false);
-        let quota = quota.filter(|quota| quota.position == position);
-        Self { plan, position, at: now, retry, quota }
+    pub(super) fn record(plan: Arc<Plan>, refusal: Refusal, now: Nanos) -> Self {
+        plan.recorder.record(Observation::Block, now, plan.is_at_home());
+        plan.report(&[(refusal.step, Notice::Refused)], now);
+        Self { plan, refusal, at: now }
     }
 
     /// The name of the rule that refused.
     pub fn rule(&self) -> &str {
-        &self.plan.rule(self.position).name
+        &self.plan.rule(self.refusal.step).name
     }
 
     /// The kind of the rule that refused.
     pub fn kind(&self) -> RuleKind {
-        self.plan.rule(self.position).rule.kind()
+        self.plan.rule(self.refusal.step).rule.kind()
     }
 
     /// The resource that the request was counted under.
@@ -74,7 +65,7 @@ impl Blocked {
     /// suggest one second. It is `None` if waiting can't help: for a deny rule, a limit of 0, or a
     /// cost above the limit.
     pub fn retry_after(&self) -> Option<Duration> {
-        match self.retry {
+        match self.refusal.retry {
             Retry::At(time) => Some(Duration::from_nanos(time.saturating_sub(self.at))),
             Retry::Never => None,
         }
@@ -82,13 +73,13 @@ impl Blocked {
 
     /// The quota of the rule that refused, if it is a limit and quotas were asked for.
     pub fn quota(&self) -> Option<Quota> {
-        Some(Quota::new(self.quota?, &self.plan, self.at))
+        Some(Quota::new(&self.plan, (self.refusal.step, self.refusal.quota?), self.at))
     }
 }
 
 impl fmt::Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rule = &self.plan.rule(self.position).rule;
+        let rule = &self.plan.rule(self.refusal.step).rule;
         write!(f, "{:?} was refused by rule {:?} ({rule})", self.resource(), self.rule())?;
         self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry in {wait:.1?}"))
     }

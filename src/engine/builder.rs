@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
 use super::Sentinel;
+use super::core::{Engine, Needs};
+use super::events::EventBus;
+use super::plan_cache::Plans;
 use super::registry::Registry;
-use super::reload::Setup;
-use super::sentinel::Engine;
+use super::rule_set::Services;
 use crate::clock::Clock;
-#[cfg(feature = "redis")]
-use crate::cluster::{Link, RedisStore};
-use crate::rule::{RuleError, Rules};
-use crate::sync::Mutex;
+use crate::rule::{IntoRules, RuleError, Rules};
+use crate::store::Budget;
 use crate::window::Geometry;
 
 /// Sets up a [`Sentinel`].
@@ -19,24 +19,38 @@ pub struct SentinelBuilder {
     clock: Option<Clock>,
     keys: Vec<String>,
     max_resources: usize,
+    max_key_memory: usize,
     short_window: Geometry,
     #[cfg(feature = "redis")]
-    redis: Option<RedisStore>,
+    redis: Option<crate::cluster::RedisStore>,
 }
 
-impl SentinelBuilder {
-    pub(super) fn new(rules: Result<Rules, RuleError>) -> Self {
-        Self {
-            rules,
+impl Sentinel {
+    /// An engine with default settings.
+    ///
+    /// # Errors
+    ///
+    /// If a rule is invalid, or needs something from [`builder`](Self::builder).
+    pub fn new(rules: impl IntoRules) -> Result<Self, RuleError> {
+        Self::builder(rules).build()
+    }
+
+    /// Starts an engine with named keys, another clock or other settings.
+    pub fn builder(rules: impl IntoRules) -> SentinelBuilder {
+        SentinelBuilder {
+            rules: rules.into_rules(),
             clock: None,
             keys: Vec::new(),
             max_resources: 10_000,
+            max_key_memory: 256_000_000,
             short_window: Geometry::default(),
             #[cfg(feature = "redis")]
             redis: None,
         }
     }
+}
 
+impl SentinelBuilder {
     /// Sets the source of time. The default is [`Clock::system`].
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.clock = Some(clock.into());
@@ -56,9 +70,20 @@ impl SentinelBuilder {
     /// about 64 MB when full.
     ///
     /// Rules still apply to further names, and to names of more than 256 bytes. They are counted
-    /// under the closest pattern that they match, or else under `<other>`.
+    /// under the closest pattern that they match, or else under `<other>`. A name that has been
+    /// idle for a minute gives up its statistics to a new one that has no room.
     pub fn max_resources(mut self, resources: usize) -> Self {
         self.max_resources = resources;
+        self
+    }
+
+    /// Sets how many bytes the keys of all the rules may take together. The default is 256 MB.
+    ///
+    /// Short of memory, rules first count in coarser buckets, and then limit new keys by an
+    /// estimate. Either can refuse a client early, but lets none past its limit, and the
+    /// [diagnostics](Sentinel::diagnostics) say so.
+    pub fn max_key_memory(mut self, bytes: usize) -> Self {
+        self.max_key_memory = bytes;
         self
     }
 
@@ -72,7 +97,7 @@ impl SentinelBuilder {
     /// Sets where [cluster](crate::Limit::cluster) rules keep their quotas. The engine must then
     /// be built inside a Tokio runtime.
     #[cfg(feature = "redis")]
-    pub fn redis(mut self, store: RedisStore) -> Self {
+    pub fn redis(mut self, store: crate::cluster::RedisStore) -> Self {
         self.redis = Some(store);
         self
     }
@@ -84,22 +109,19 @@ impl SentinelBuilder {
     /// If a rule is invalid, or needs a key or a store that was not given.
     pub fn build(self) -> Result<Sentinel, RuleError> {
         let rules = self.rules?;
-        let engine = Engine {
-            clock: self.clock.unwrap_or_default(),
-            version: 0.into(),
-            rules: Mutex::default(),
-            setup: Mutex::new(Setup::new(self.keys)),
-            locals: Default::default(),
-            thread_numbers: Arc::default(),
-            threads_seen: 0.into(),
-            key_hasher: Default::default(),
-            resources: Registry::new(self.max_resources, self.short_window),
-            subscribers: Arc::default(),
-            notes: Default::default(),
-            reload_failures: 0.into(),
-            #[cfg(feature = "redis")]
-            link: self.redis.map(Link::start).transpose()?.map(Arc::new),
-        };
+        let (clock, events) = (self.clock.unwrap_or_default(), Arc::<EventBus>::default());
+        #[cfg(feature = "redis")]
+        let link =
+            self.redis.map(|store| super::cluster::connect(store, &clock, &events)).transpose()?;
+        #[cfg(not(feature = "redis"))]
+        let link = None;
+
+        let resources = Registry::new(self.max_resources, self.short_window);
+        let engine = Engine::new(
+            Plans::new(clock, resources, events.clone()),
+            Services { budget: Budget::new(self.max_key_memory).into(), events, link },
+            Needs::new(self.keys),
+        );
         engine.install(rules)?;
         Ok(Sentinel(Arc::new(engine)))
     }

@@ -1,8 +1,9 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use super::{Arrival, Attributes, Blocked, Entry, Name, Sentinel};
-use crate::rule::{DEFAULT_IPV6_PREFIX, Key, Methods, Value};
+use super::core::Engine;
+use super::{Attributes, Blocked, Entry, Name};
+use crate::rule::{DEFAULT_IPV6_PREFIX, Key, Value};
 
 /// A call that is about to be entered, with its cost and its keys.
 ///
@@ -19,38 +20,30 @@ use crate::rule::{DEFAULT_IPV6_PREFIX, Key, Methods, Value};
 /// ```
 #[must_use = "nothing happens until the call is entered"]
 pub struct Call<'a> {
-    sentinel: &'a Sentinel,
-    arrival: Arrival<'a>,
-    keys: Keys<'a>,
+    engine: &'a Engine,
+    resource: &'a str,
+    cost: u32,
+    may_wait: bool,
+    wants_quota: bool,
+    /// Not a `SmallVec`, which would be copied at each step of building the call.
+    first_keys: [Option<NamedKey<'a>>; 3],
+    more_keys: Vec<NamedKey<'a>>,
+    client_ip: Option<IpAddr>,
 }
 
 type NamedKey<'a> = (&'a str, &'a [u8]);
 
-#[derive(Default)]
-struct Keys<'a> {
-    /// Not a `SmallVec`, which would be copied at each step of building the call.
-    first: [Option<NamedKey<'a>>; 3],
-    more: Vec<NamedKey<'a>>,
-    client_ip: Option<IpAddr>,
-}
-
 impl<'a> Call<'a> {
     #[inline]
-    pub(super) fn new(sentinel: &'a Sentinel, resource: &'a str) -> Self {
-        let arrival = Arrival {
-            name: Name::Given(resource),
-            method: Methods::OTHER,
-            cost: 1,
-            may_wait: false,
-            wants_quota: false,
-        };
-        Self { sentinel, arrival, keys: Keys::default() }
+    pub(super) fn new(engine: &'a Engine, resource: &'a str) -> Self {
+        let (may_wait, wants_quota, first_keys, more_keys, client_ip) = Default::default();
+        Self { engine, resource, cost: 1, may_wait, wants_quota, first_keys, more_keys, client_ip }
     }
 
     /// Sets how much the call spends of each rate. The default is 1.
     #[inline]
     pub fn cost(mut self, cost: u32) -> Self {
-        self.arrival.cost = cost;
+        self.cost = cost;
         self
     }
 
@@ -58,9 +51,9 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn key(mut self, name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         let key = (name, value.as_ref());
-        match &mut self.keys.first {
+        match &mut self.first_keys {
             [free @ None, ..] | [_, free @ None, _] | [.., free @ None] => *free = Some(key),
-            _ => self.keys.more = [self.keys.more, vec![key]].concat(),
+            _ => self.more_keys = [self.more_keys, vec![key]].concat(),
         }
         self
     }
@@ -68,13 +61,13 @@ impl<'a> Call<'a> {
     /// Gives the value of [`Key::ClientIp`].
     #[inline]
     pub fn client_ip(mut self, address: IpAddr) -> Self {
-        self.keys.client_ip = Some(address);
+        self.client_ip = Some(address);
         self
     }
 
     /// Makes [`Entry::quota`] and [`Blocked::quota`] available.
     pub fn with_quota(mut self) -> Self {
-        self.arrival.wants_quota = true;
+        self.wants_quota = true;
         self
     }
 
@@ -85,7 +78,7 @@ impl<'a> Call<'a> {
     /// If a rule refuses the call, or would have it wait.
     #[inline(always)]
     pub fn enter(self) -> Result<Entry, Blocked> {
-        self.sentinel.admit(&self.arrival, &self.keys)
+        self.engine.admit(&self)
     }
 
     /// Starts the call, after any wait that a [paced](crate::Limit::pace) rule asks for.
@@ -95,24 +88,41 @@ impl<'a> Call<'a> {
     /// # Errors
     ///
     /// If a rule refuses the call.
-    pub async fn enter_async(self) -> Result<Entry, Blocked> {
-        let entry = self.sentinel.admit(&Arrival { may_wait: true, ..self.arrival }, &self.keys)?;
-        if entry.must_wait() { entry.wait().await } else { Ok(entry) }
+    pub async fn enter_async(mut self) -> Result<Entry, Blocked> {
+        self.may_wait = true;
+        let entry = self.engine.admit(&self)?;
+        // Boxed, so that the many calls that don't wait have a small future.
+        if entry.must_wait() { Box::pin(entry.wait(self.wants_quota)).await } else { Ok(entry) }
     }
 }
 
-impl Attributes for Keys<'_> {
+impl Attributes for Call<'_> {
+    #[inline]
+    fn name(&self) -> Name<'_> {
+        Name::Given(self.resource)
+    }
+
+    #[inline]
+    fn cost(&self) -> u32 {
+        self.cost
+    }
+
+    #[inline]
+    fn may_wait(&self) -> bool {
+        self.may_wait
+    }
+
+    #[inline]
+    fn wants_quota(&self) -> bool {
+        self.wants_quota
+    }
+
     #[inline]
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         match (key, self.client_ip) {
             (Key::Named(wanted), _) => {
-                let given = self
-                    .first
-                    .iter()
-                    .flatten()
-                    .chain(&self.more)
-                    .filter(|(name, _)| name == wanted);
-                given.for_each(|(_, value)| each(Value::Text(value)));
+                let all = self.first_keys.iter().map_while(Option::as_ref).chain(&self.more_keys);
+                all.filter(|(name, _)| name == wanted).for_each(|(_, it)| each(Value::Text(it)));
             }
             (Key::ClientIp, Some(address)) => {
                 each(Value::Address { address, ipv6_prefix: DEFAULT_IPV6_PREFIX });
@@ -124,6 +134,6 @@ impl Attributes for Keys<'_> {
 
 impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("resource", &self.arrival.name).finish_non_exhaustive()
+        f.debug_struct("Call").field("resource", &self.resource).finish_non_exhaustive()
     }
 }

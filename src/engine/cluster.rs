@@ -1,111 +1,93 @@
-//! Cluster rules, and the requests that are admitted only if Redis agrees.
+//! Where Redis is plugged in. Without the feature, there is no link and so no ledger.
 
-use std::sync::Arc;
+#[cfg(not(feature = "redis"))]
+pub(super) use absent::{Cluster, Ledger, Link};
 
-use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+#[cfg(feature = "redis")]
+pub(super) use crate::cluster::{Cluster, Ledger, Link};
 
-use super::Attributes;
-use super::active::ActiveRule;
-use super::plan::Plan;
-use super::selector::{Given, Subject};
-use super::sentinel::Engine;
-use crate::cluster::{Answer, PENDING, identities};
-use crate::control::{Binding, Chain, End, Hold, Holds, Refusal, Request};
+pub(super) const NO_LINK: &str = match cfg!(feature = "redis") {
+    true => "needs a Redis; add `.redis(..)` to the builder",
+    false => "needs a Redis; turn on the `redis` feature, and add `.redis(..)` to the builder",
+};
 
-/// Puts each cluster rule's gate before its local one.
-pub(super) fn connect(engine: &Engine, rules: &mut [ActiveRule]) {
-    let Some(link) = &engine.link else { return };
-    let identities = identities(rules.iter().map(|active| &active.rule));
-    for (active, identity) in rules.iter_mut().zip(identities) {
-        if let Some(identity) = identity {
-            let (local, clock) = (active.gate.clone(), engine.clock.clone());
-            let gate = Arc::new(active.life.cluster.gate(
-                &active.rule,
-                identity,
-                local,
-                link.clone(),
-                clock,
-            ));
-            (active.gate, active.cluster) = (gate.clone(), Some(gate));
-        }
-    }
+/// A snapshot of the link to Redis, from [`Sentinel::cluster_status`](crate::Sentinel::cluster_status).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClusterStatus {
+    /// Whether Redis is answering.
+    pub connected: bool,
+    /// How many replicas were last seen, this one included.
+    pub replicas: u32,
+    /// The calls that were made for rules.
+    pub calls: u64,
+    /// The calls, heartbeats and attempts to connect that failed or were too slow.
+    pub failures: u64,
+    /// How often a cluster rule decided without Redis because of a fault.
+    pub local_decisions: u64,
 }
 
-/// The questions that one request has put to Redis.
-#[derive(Default)]
-pub(super) struct Errands(Vec<Errand>);
+#[cfg(feature = "redis")]
+pub(super) fn connect(
+    store: crate::cluster::RedisStore,
+    clock: &crate::clock::Clock,
+    events: &std::sync::Arc<super::events::EventBus>,
+) -> Result<std::sync::Arc<Link>, crate::rule::Fault> {
+    use super::Event;
 
-struct Errand {
-    hold: Hold,
-    answer: oneshot::Receiver<Answer>,
-    deadline: Instant,
+    // The link's task may outlive the engine for a moment, and its streams must end with it.
+    let events = std::sync::Arc::downgrade(events);
+    let report = move |result: Result<(), String>| {
+        let event =
+            result.map_or_else(|cause| Event::RedisAway { cause }, |()| Event::RedisConnected);
+        events.upgrade().inspect(|events| events.emit(&event));
+    };
+    Link::start(store, clock.clone(), report).map(Into::into)
 }
 
-impl Errands {
-    pub(super) fn send(
-        plan: &Plan,
-        holds: &Holds,
-        request: &Request<'_>,
-        resource: &str,
-        attributes: &impl Attributes,
-    ) -> Self {
-        let send = |hold: &Hold| {
-            let step = &plan.steps[usize::from(hold.position)];
-            let (rule, gate) = (&step.rule, step.rule.cluster.as_ref()?);
-            let answer = gate.ask(&hold.claim(&step.station), request, |digest| {
-                let subject = Subject { attributes, resource, pattern: &rule.patterns[0] };
-                let given = rule
-                    .rule
-                    .scope
-                    .by
-                    .as_ref()
-                    .map(|key| rule.selector.identify(key, &subject, digest));
-                matches!(given, Some(Given::Once { .. }))
-            });
-            Some(Errand { hold: *hold, answer, deadline: gate.link().deadline() })
+/// The link's status, and why Redis is away if it is.
+pub(super) fn health(link: &Link) -> (ClusterStatus, Option<String>) {
+    #[cfg(not(feature = "redis"))]
+    match *link {}
+    #[cfg(feature = "redis")]
+    {
+        use std::sync::atomic::Ordering::Relaxed;
+
+        let status = ClusterStatus {
+            connected: link.health.is_connected(),
+            replicas: link.health.replicas.load(Relaxed),
+            calls: link.health.calls.load(Relaxed),
+            failures: link.health.failures.load(Relaxed),
+            local_decisions: link.health.local_decisions.load(Relaxed),
         };
-        Self(holds.iter().filter(|hold| hold.ticket == PENDING).filter_map(send).collect())
+        (status, link.health.fault())
+    }
+}
+
+#[cfg(not(feature = "redis"))]
+mod absent {
+    use std::sync::Arc;
+
+    use crate::control::Rate;
+    use crate::rule::Identity;
+
+    pub(crate) enum Link {}
+    pub(crate) enum Ledger {}
+    pub(crate) enum Cluster {}
+
+    impl Ledger {
+        pub(crate) fn all(
+            link: &Link,
+            _: u64,
+            _: &[(&Identity<'_>, Option<&Self>)],
+        ) -> Vec<Arc<Self>> {
+            match *link {}
+        }
     }
 
-    /// Waits for the answers, and then decides as one chain would have.
-    pub(super) async fn conclude(
-        &mut self,
-        plan: &Plan,
-        cost: u32,
-        holds: &mut Holds,
-        quota: &mut Option<Binding>,
-    ) -> Option<Refusal> {
-        let mut answers = Vec::with_capacity(self.0.len());
-        for Errand { hold, answer, deadline } in self.0.drain(..) {
-            let answer = timeout_at(deadline, answer).await;
-            if let (Err(_), Some(gate)) = (&answer, &plan.rule(hold.position).cluster) {
-                gate.link().missed_deadline();
-            }
-            answers.push((hold, answer.ok().and_then(Result::ok)));
+    impl Cluster {
+        pub(crate) fn wrap(_: Rate, ledger: &Ledger) -> Rate {
+            match *ledger {}
         }
-
-        let past = Request::past(plan.clock.now(), cost, plan.resource());
-        let request = Request { revocable: true, wants_quota: quota.is_some(), ..past };
-        let mut chain = Chain::new(&request, &[], holds);
-        // A later answer may still refuse, so what is taken here must be held.
-        (chain.quota, chain.waits_later) = (*quota, true);
-        for (pending, answer) in answers {
-            let step = &plan.steps[usize::from(pending.position)];
-            if !matches!(answer, Some(Answer::Granted(_))) {
-                chain.holds.retain(|hold| {
-                    let is_this_rules = hold.position == pending.position;
-                    if is_this_rules {
-                        hold.release(&step.station, &request, End::Withdrawn);
-                    }
-                    !is_this_rules
-                });
-            }
-            if let Some(gate) = &step.rule.cluster {
-                gate.conclude(&pending.claim(&step.station), &mut chain, answer);
-            }
-        }
-        *quota = chain.quota;
-        chain.refusal
     }
 }

@@ -1,14 +1,13 @@
-use std::fmt;
-use std::future::Future;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::thread;
+use std::{fmt, thread};
 
+use super::extras::Extras;
 use super::plan::Plan;
+use super::wait::wait;
 use super::{Blocked, Quota};
 use crate::clock::Nanos;
-use crate::control::{AT_ONCE, Binding, End, Holds, Outcome, Request, Stage};
-use crate::stats::Event;
+use crate::control::{End, Outcome, Request, Stage};
+use crate::stats::Observation;
 
 /// An admitted call. Dropping it ends the call, on any thread.
 ///
@@ -37,34 +36,19 @@ pub struct Entry {
     stage: Stage,
     /// `None` stands for a cancelled call.
     outcome: Option<Outcome>,
-    holds: Holds,
     extras: Option<Box<Extras>>,
 }
 
-/// What few entries have, kept apart so that the others stay small.
-#[derive(Default)]
-pub(super) struct Extras {
-    pub(super) quota: Option<Binding>,
-    pub(super) ready_at: Nanos,
-    #[cfg(feature = "redis")]
-    pub(super) errands: super::cluster::Errands,
-}
-
-/// A request's wait for its turn. Dropping it withdraws the request.
-pub(crate) type Wait = Pin<Box<dyn Future<Output = Result<Entry, Blocked>> + Send + Sync>>;
-
 impl Entry {
+    /// An entry that has started, unless its extras say that it must wait.
     #[inline(always)]
-    pub(super) fn new(
-        plan: Arc<Plan>,
-        time: Nanos,
-        cost: u32,
-        holds: Holds,
-        extras: Option<Box<Extras>>,
-    ) -> Self {
-        let waits = extras.as_ref().is_some_and(|extras| extras.ready_at != 0);
-        let stage = if waits { Stage::Admitted } else { Stage::Started };
-        Self { plan, time, cost, stage, outcome: Some(Outcome::Success), holds, extras }
+    pub(super) fn new(plan: Arc<Plan>, now: Nanos, cost: u32, extras: Option<Box<Extras>>) -> Self {
+        let outcome = Some(Outcome::Success);
+        let mut entry = Self { plan, time: now, cost, stage: Stage::Admitted, outcome, extras };
+        if !entry.extras.as_ref().is_some_and(|extras| extras.must_wait()) {
+            entry.start(now, true);
+        }
+        entry
     }
 
     /// Ends the call, and says how it went.
@@ -76,7 +60,7 @@ impl Entry {
     /// asked for it and a limit applies.
     #[inline]
     pub fn quota(&self) -> Option<Quota> {
-        Some(Quota::new(self.extras.as_ref()?.quota?, &self.plan, self.plan.clock.now()))
+        Some(Quota::new(&self.plan, self.extras.as_ref()?.quota?, self.plan.steps.clock.now()))
     }
 
     #[inline]
@@ -84,30 +68,26 @@ impl Entry {
         self.stage == Stage::Admitted
     }
 
-    pub(crate) fn wait(mut self) -> Wait {
-        Box::pin(async move {
-            #[cfg(feature = "redis")]
-            if let Some(Extras { quota, errands, .. }) = self.extras.as_deref_mut()
-                && let Some(refusal) =
-                    errands.conclude(&self.plan, self.cost, &mut self.holds, quota).await
-            {
-                let (plan, now) = (self.plan.clone(), self.plan.clock.now());
-                return Err(Blocked::record(plan, now, refusal, *quota));
-            }
-            if let Some(extras) = self.extras.as_ref().filter(|it| it.ready_at > AT_ONCE) {
-                self.plan.clock.sleep_until(extras.ready_at).await;
-            }
-            self.start(self.plan.clock.now(), self.plan.is_at_home());
-            Ok(self)
-        })
+    /// Dropping the future withdraws the request.
+    pub(crate) async fn wait(mut self, wants_quota: bool) -> Result<Self, Blocked> {
+        let (plan, steps) = (&self.plan, &*self.plan.steps);
+        let request = Request::new(self.time, self.cost, plan.resource());
+        let request = Request { may_wait: true, revocable: true, wants_quota, ..request };
+        let place = (&*steps.list, &*steps.threads, &steps.clock);
+        let report = |notices: &_, now| plan.report(notices, now);
+        match wait(request, &mut self.extras, place, report).await {
+            Ok(()) => self.start(self.plan.steps.clock.now(), self.plan.is_at_home()),
+            Err(refusal) => return Err(Blocked::record(plan.clone(), refusal, steps.clock.now())),
+        }
+        Ok(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, now: Nanos, at_home: bool) {
-        self.plan.recorder.record(Event::Pass, now, at_home);
+        self.plan.recorder.record(Observation::Pass, now, at_home);
         (self.stage, self.time) = (Stage::Started, now);
-        if !self.holds.is_empty() {
-            self.holds.retain(|hold| hold.due != Stage::Admitted);
+        if let Some(extras) = &mut self.extras {
+            extras.tickets.retain(|(_, ticket)| ticket.due != Stage::Admitted);
         }
     }
 
@@ -120,39 +100,45 @@ impl Entry {
     /// Whether anything is held until the very end.
     #[inline]
     pub(crate) fn holds_slot(&self) -> bool {
-        self.holds.iter().any(|hold| hold.due == Stage::Ended)
+        let mut tickets = self.extras.iter().flat_map(|extras| &extras.tickets);
+        tickets.any(|(_, ticket)| ticket.due == Stage::Ended)
     }
 
     /// Takes a started call as far as `stage`, and does what falls due on the way.
     #[inline]
     pub(crate) fn advance(&mut self, stage: Stage) {
         let plan = &*self.plan;
-        let (now, at_home) = (plan.clock.now(), plan.is_at_home());
+        let (now, at_home) = (plan.steps.clock.now(), plan.is_at_home());
         if self.stage == Stage::Started {
             self.time = now.saturating_sub(self.time);
-            plan.recorder.record(Event::Complete { rt: self.time }, now, at_home);
+            plan.recorder.record(Observation::Complete { rt: self.time }, now, at_home);
         }
         if self.outcome == Some(Outcome::Exception)
             && self.stage < Stage::Concluded
             && stage >= Stage::Concluded
         {
-            plan.recorder.record(Event::Exception, now, at_home);
+            plan.recorder.record(Observation::Exception, now, at_home);
         }
         self.stage = stage;
-        if !self.holds.is_empty() {
+        if self.extras.is_some() {
             self.release(stage, now, End::Ran { rt: self.time, outcome: self.outcome });
         }
     }
 
     fn release(&mut self, stage: Stage, now: Nanos, end: End) {
-        let request = Request::past(now, self.cost, self.plan.resource());
-        for hold in self.holds.iter().filter(|hold| hold.due <= stage) {
-            hold.release(&self.plan.steps[usize::from(hold.position)].station, &request, end);
+        let (plan, Some(extras)) = (&*self.plan, &mut self.extras) else { return };
+        let request = Request::new(now, self.cost, plan.resource());
+        while let Some(at) = extras.tickets.iter().rposition(|(_, ticket)| ticket.due <= stage) {
+            let permit @ (claim, _) = extras.tickets.swap_remove(at);
+            let step = &plan.steps.list[usize::from(claim.step)];
+            if let Some(notice) = step.gate.release(step, &permit, &request, end) {
+                plan.report(&[(claim.step, notice)], now);
+            }
         }
-        if stage == Stage::Ended {
-            self.holds.clear();
-        } else {
-            self.holds.retain(|hold| hold.due > stage);
+        if stage == Stage::Ended
+            && let Some((thread, extras)) = plan.steps.threads.known().zip(self.extras.take())
+        {
+            thread.recycle(extras);
         }
     }
 }
@@ -160,15 +146,13 @@ impl Entry {
 impl Drop for Entry {
     #[inline]
     fn drop(&mut self) {
-        match self.stage {
-            Stage::Admitted => self.release(Stage::Ended, self.plan.clock.now(), End::Withdrawn),
-            _ => {
-                if thread::panicking() {
-                    self.outcome = Some(Outcome::Exception);
-                }
-                self.advance(Stage::Ended);
-            }
+        if self.stage == Stage::Admitted {
+            return self.release(Stage::Ended, self.plan.steps.clock.now(), End::Withdrawn);
         }
+        if thread::panicking() {
+            self.outcome = Some(Outcome::Exception);
+        }
+        self.advance(Stage::Ended);
     }
 }
 

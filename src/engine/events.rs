@@ -1,18 +1,53 @@
-//! Telling the log and the application what happens, without flooding either.
+//! The one stream of what happens, which feeds the log and the application.
+//!
+//! Both run the application's code, so nothing is emitted while a lock is held.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
 
 use futures_channel::mpsc;
 use futures_core::Stream;
 
-use super::active::Flag;
-use crate::clock::Nanos;
-use crate::control::{BreakerState, Observer, Request};
-use crate::rule::Key;
+use super::{Diagnostic, DiagnosticKind};
+use crate::control::BreakerState;
 use crate::sync::Mutex;
-use crate::throttle::Throttle;
+
+/// Something that has happened in an engine, from [`Sentinel::events`](crate::Sentinel::events).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A rule is refusing requests. This comes at most once in ten seconds for each rule.
+    #[non_exhaustive]
+    Refusing {
+        /// The name of the rule.
+        rule: Arc<str>,
+        /// The resource of one of the requests.
+        resource: Arc<str>,
+        /// Whether the rule only reports what it would refuse.
+        shadow: bool,
+    },
+    /// A breaker has changed its state.
+    Breaker(BreakerEvent),
+    /// New rules are in force.
+    #[non_exhaustive]
+    Reloaded {
+        /// How many there are.
+        rules: usize,
+    },
+    /// The engine has connected to Redis.
+    RedisConnected,
+    /// Cluster rules are decided locally. This comes at most once in ten seconds.
+    #[non_exhaustive]
+    RedisAway {
+        /// What went wrong.
+        cause: String,
+    },
+    /// A likely fault has shown, such as a failed reload or a full table of keys.
+    Diagnostic(Diagnostic),
+}
 
 /// A change of a breaker's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,96 +61,125 @@ pub struct BreakerEvent {
     pub state: BreakerState,
 }
 
-/// The stream from [`Sentinel::breaker_events`](crate::Sentinel::breaker_events).
+impl Event {
+    /// Names are logged in `Debug` form, which escapes line breaks.
+    fn log(&self) {
+        match self {
+            Self::Refusing { rule, resource, shadow } => {
+                let what = if *shadow { "would refuse" } else { "is refusing" };
+                tracing::info!(?rule, ?resource, shadow, "a rule {what} requests");
+            }
+            Self::Breaker(BreakerEvent { rule, resource, state }) => match state {
+                BreakerState::Open => tracing::warn!(?rule, ?resource, %state, "a breaker opened"),
+                _ => tracing::info!(?rule, ?resource, %state, "a breaker changed its state"),
+            },
+            Self::Reloaded { rules } => tracing::info!(rules, "reloaded the rules"),
+            Self::RedisConnected => tracing::info!("connected to Redis"),
+            Self::RedisAway { cause } => {
+                tracing::warn!(?cause, "Redis is away; cluster rules are decided locally");
+            }
+            Self::Diagnostic(Diagnostic { kind, rule, message }) => {
+                // Parts of a message come from files, so it is kept to one line.
+                let line = message.replace(char::is_control, " ");
+                tracing::warn!(?kind, rule = rule.as_ref().map(tracing::field::debug), "{line}");
+            }
+        }
+    }
+}
+
+/// The stream from [`Sentinel::events`](crate::Sentinel::events).
 ///
 /// While more than 1,024 events are unread, further ones are dropped.
 #[derive(Debug)]
 #[must_use = "streams do nothing unless polled"]
-pub struct BreakerEvents(mpsc::Receiver<BreakerEvent>);
+pub struct Events(mpsc::Receiver<Event>);
+
+impl Stream for Events {
+    type Item = Event;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        Pin::new(&mut self.0).poll_next(cx)
+    }
+}
+
+/// The stream from [`Sentinel::breaker_events`](crate::Sentinel::breaker_events): the [`Events`]
+/// that concern breakers.
+#[derive(Debug)]
+#[must_use = "streams do nothing unless polled"]
+pub struct BreakerEvents(pub(super) Events);
 
 impl Stream for BreakerEvents {
     type Item = BreakerEvent;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<BreakerEvent>> {
-        Pin::new(&mut self.0).poll_next(cx)
+        Poll::Ready(match ready!(Pin::new(&mut self.0).poll_next(cx)) {
+            Some(Event::Breaker(change)) => Some(change),
+            _ => None,
+        })
     }
 }
 
-#[derive(Default)]
-pub(super) struct Subscribers(Mutex<Vec<mpsc::Sender<BreakerEvent>>>);
+type Subscriber = (fn(&Event) -> bool, mpsc::Sender<Event>);
 
-impl Subscribers {
-    pub(super) fn subscribe(&self) -> BreakerEvents {
+#[derive(Default)]
+pub(super) struct EventBus {
+    subscribers: Mutex<Vec<Subscriber>>,
+    /// The diagnostics that concern no one rule, and a bit for each kind among them.
+    notes: Mutex<BTreeMap<DiagnosticKind, Diagnostic>>,
+    noted: AtomicU32,
+}
+
+impl EventBus {
+    pub(super) fn subscribe(&self, wants: fn(&Event) -> bool) -> Events {
         let (sender, receiver) = mpsc::channel(1024);
-        let mut senders = self.0.lock();
-        senders.retain(|sender| !sender.is_closed());
-        senders.push(sender);
-        BreakerEvents(receiver)
+        let mut subscribers = self.subscribers.lock();
+        subscribers.retain(|(_, sender)| !sender.is_closed());
+        subscribers.push((wants, sender));
+        Events(receiver)
     }
 
-    fn send(&self, event: &BreakerEvent) {
-        for sender in self.0.lock().iter_mut() {
+    pub(super) fn emit(&self, event: &Event) {
+        self.send(event);
+        event.log();
+    }
+
+    /// Leaves the log out.
+    pub(super) fn send(&self, event: &Event) {
+        for (_, sender) in self.subscribers.lock().iter_mut().filter(|(wants, _)| wants(event)) {
             let _ = sender.try_send(event.clone());
         }
     }
-}
 
-/// One rule's voice. Names are logged in `Debug` form, which escapes line breaks.
-pub(super) struct RuleLog {
-    rule: Arc<str>,
-    subscribers: Arc<Subscribers>,
-    refusals: Throttle,
-    changes: Throttle,
-    overflows: Throttle,
-    pub(super) could_not_wait: Flag,
-}
-
-impl RuleLog {
-    pub(super) fn new(rule: Arc<str>, subscribers: Arc<Subscribers>) -> Self {
-        let (refusals, changes, overflows, could_not_wait) = Default::default();
-        Self { rule, subscribers, refusals, changes, overflows, could_not_wait }
+    pub(super) fn notes(&self) -> Vec<Diagnostic> {
+        self.notes.lock().values().cloned().collect()
     }
 
-    #[cold]
-    pub(super) fn key_missing(&self, key: &Key) {
-        tracing::warn!(
-            rule = ?self.rule,
-            key = ?key.to_string(),
-            "a request lacks the rule's key or gives it twice; all such requests share one allowance"
-        );
-    }
-}
-
-impl Observer for RuleLog {
     #[inline]
-    fn refused(&self, request: &Request<'_>, shadow: bool) {
-        if self.refusals.allows(request.now, 1) {
-            let what = if shadow { "would refuse" } else { "is refusing" };
-            tracing::info!(rule = ?self.rule, resource = ?request.resource, shadow, "a rule {what} requests");
+    pub(super) fn has_noted(&self, kind: DiagnosticKind) -> bool {
+        self.noted.load(Relaxed) & 1 << kind as u32 != 0
+    }
+
+    #[inline]
+    pub(super) fn note_once(&self, kind: DiagnosticKind, message: impl FnOnce() -> String) {
+        if !self.has_noted(kind) {
+            self.set_note(kind, message());
         }
     }
 
-    fn breaker_changed(&self, request: &Request<'_>, state: BreakerState) {
-        let (rule, resource) = (self.rule.clone(), request.resource.clone());
-        if self.changes.allows(request.now, 10) {
-            match state {
-                BreakerState::Open => tracing::warn!(?rule, ?resource, %state, "a breaker opened"),
-                _ => tracing::info!(?rule, ?resource, %state, "a breaker changed its state"),
-            }
-        }
-        self.subscribers.send(&BreakerEvent { rule, resource, state });
-    }
-
-    #[cfg(feature = "redis")]
-    fn could_not_wait(&self) {
-        if self.could_not_wait.raise() {
-            tracing::warn!(rule = ?self.rule, "{}", super::diagnostics::CANNOT_WAIT);
+    /// Emits the note if it is new or has changed.
+    pub(super) fn set_note(&self, kind: DiagnosticKind, message: String) {
+        let (note, mut notes) = (Diagnostic { kind, rule: None, message }, self.notes.lock());
+        self.noted.fetch_or(1 << kind as u32, Relaxed);
+        let is_new = notes.insert(kind, note.clone()).is_none_or(|old| old != note);
+        drop(notes);
+        if is_new {
+            self.emit(&Event::Diagnostic(note));
         }
     }
 
-    fn table_full(&self, now: Nanos) {
-        if self.overflows.allows(now, 1) {
-            tracing::warn!(rule = ?self.rule, "the table of keys is full; new keys share overflow allowances");
-        }
+    pub(super) fn clear_note(&self, kind: DiagnosticKind) {
+        let mut notes = self.notes.lock();
+        self.noted.fetch_and(!(1 << kind as u32), Relaxed);
+        notes.remove(&kind);
     }
 }

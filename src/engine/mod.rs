@@ -1,37 +1,41 @@
 //! The engine: which rules apply to a request, the decision, and reloading.
 
 mod active;
-mod admit;
+mod attributes;
 mod blocked;
 mod builder;
 mod call;
-#[cfg(feature = "redis")]
+mod chain;
 mod cluster;
-mod diagnostics;
+mod core;
+mod diagnostic;
 mod entry;
 mod events;
+mod extras;
+mod gate;
 mod inherit;
-mod local;
 mod matcher;
 mod plan;
+mod plan_cache;
 mod quota;
 mod registry;
 mod reload;
 mod rule_set;
+mod rule_state;
 mod selector;
 mod sentinel;
+mod setup;
 mod status;
+mod wait;
 
-pub(crate) use admit::Arrival;
+pub(crate) use attributes::{Attributes, Name};
 pub use blocked::Blocked;
 pub use builder::SentinelBuilder;
 pub use call::Call;
-pub use diagnostics::{Diagnostic, DiagnosticKind};
+pub use cluster::ClusterStatus;
+pub use diagnostic::{Diagnostic, DiagnosticKind};
 pub use entry::Entry;
-pub(crate) use entry::Wait;
-pub use events::{BreakerEvent, BreakerEvents};
-pub(crate) use local::Name;
+pub use events::{BreakerEvent, BreakerEvents, Event, Events};
 pub use quota::Quota;
-pub(crate) use selector::Attributes;
 pub use sentinel::Sentinel;
-pub use status::{ClusterStatus, RuleStatus};
+pub use status::RuleStatus;

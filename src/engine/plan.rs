@@ -2,101 +2,114 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use thread_local::ThreadLocal;
-
-use super::active::{ActiveRule, Flag};
+use super::active::ActiveRule;
+use super::chain::{Role, Step};
+use super::extras::Threads;
+use super::matcher::Ids;
 use super::rule_set::{Effect, RuleSet};
-use super::sentinel::Engine;
-use crate::clock::Clock;
-use crate::control::{Role, Station};
+use super::rule_state::{Flag, RuleCounts};
+use crate::clock::{Clock, Nanos};
+use crate::control::Notice;
 use crate::rule::{Methods, RuleKind};
-use crate::stats::{Recorder, Resource};
+use crate::stats::Recorder;
 
-/// Aligned, so that counting references to it writes to no other thread's cache line.
-#[repr(align(64))]
 pub(super) struct Plan {
-    pub(super) clock: Clock,
     pub(super) recorder: Recorder,
-    /// In the order of locks.
-    pub(super) steps: Box<[Step]>,
-    /// The methods for which some rule can make a request wait.
-    pub(super) waits: Methods,
-    thread: usize,
-    thread_numbers: Arc<ThreadLocal<usize>>,
+    pub(super) steps: Arc<Steps>,
 }
 
-pub(super) struct Step {
-    pub(super) methods: Methods,
-    /// The limit, if the rule reads no keys. With `is_noted`, it saves a look at the rule itself.
+/// The part of a plan that all of a thread's resources with the same rules share.
+pub(super) struct Steps {
+    /// In the order of locks.
+    pub(super) list: Box<[Step]>,
+    /// One for each step.
+    pub(super) rules: Box<[StepRule]>,
+    /// The methods for which some rule can make a request wait.
+    pub(super) waits: Methods,
+    pub(super) clock: Clock,
+    pub(super) threads: Arc<Threads>,
+    thread: usize,
+}
+
+pub(super) struct StepRule {
+    pub(super) active: Arc<ActiveRule>,
+    pub(super) counts: Arc<RuleCounts>,
+    /// The limit, if the rule reads no keys. With `has_matched`, it saves a look at the rule itself.
     pub(super) plain_limit: Option<u32>,
-    is_noted: Flag,
-    pub(super) station: Station,
-    pub(super) rule: Arc<ActiveRule>,
+    pub(super) has_matched: Flag,
 }
 
 /// The patterns that a name matches.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Matches {
-    pub(super) targets: super::matcher::Ids,
+    pub(super) targets: Ids,
     /// The method, if the name starts with one.
     pub(super) method: Option<Methods>,
 }
 
-impl Plan {
+impl Steps {
+    /// The steps for the thread that calls this.
     pub(super) fn new(
-        engine: &Engine,
         set: &RuleSet,
-        thread: usize,
-        resource: Arc<Resource>,
         matches: &Matches,
+        clock: Clock,
+        threads: Arc<Threads>,
     ) -> Self {
         let mut exempt = Methods::NONE;
         // For each rule, the methods for which it is matched, and for which it is related to.
-        let mut matched: BTreeMap<usize, [Methods; 2]> = BTreeMap::new();
+        let mut matched: BTreeMap<_, [Methods; 2]> = BTreeMap::new();
         for target in matches.targets.iter().map(|id| &set.targets[*id as usize]) {
             let methods = match matches.method {
                 Some(method) if target.methods.overlaps(method) => Methods::ALL,
                 Some(_) => continue,
                 None => target.methods,
             };
+            let ranked = |index: usize| (set.rules[index].state.rank, index);
             match target.effect {
                 Effect::Exempt => exempt = exempt.with(methods),
-                Effect::Rule(index) => matched.entry(index).or_default()[0] = methods,
-                Effect::RelatedTo(index) => matched.entry(index).or_default()[1] = methods,
+                Effect::Rule(index) => matched.entry(ranked(index)).or_default()[0] = methods,
+                Effect::RelatedTo(index) => matched.entry(ranked(index)).or_default()[1] = methods,
             }
         }
-        let mut matched: Vec<_> = matched.into_iter().collect();
-        matched.sort_by_key(|(index, _)| set.rules[*index].life.rank);
 
-        let mut steps = Vec::new();
-        for (index, [own, related]) in matched {
+        let thread = threads.current().number;
+        let (mut list, mut rules, mut waits) = (Vec::new(), Vec::new(), Methods::NONE);
+        for ((_, index), [own, related]) in matched {
             let active = &set.rules[index];
+            let ActiveRule { rule, selector, state, .. } = &**active;
             let own_role = if active.patterns.len() > 1 { Role::Check } else { Role::Enforce };
             // An exempt request is never refused, but it is still traffic that others relate to.
-            for (role, methods) in
-                [(own_role, own.without(related.with(exempt))), (Role::Count, related)]
-            {
-                if methods != Methods::NONE {
-                    steps.push(Step::new(active, index, role, methods, thread, steps.len()));
-                }
+            let roles = [(own_role, own.without(related.with(exempt))), (Role::Count, related)];
+            for (role, methods) in roles.into_iter().filter(|(_, it)| *it != Methods::NONE) {
+                list.push(Step {
+                    gate: active.gate.clone(),
+                    batch: state.batches.get(thread),
+                    methods,
+                    role,
+                    shadow: rule.is_shadow(),
+                    has_quota: rule.limit().is_some() && role == Role::Enforce && !rule.is_shadow(),
+                    precedence: u32::from(rule.kind() != RuleKind::Deny) << 31 | index as u32,
+                });
+                rules.push(StepRule {
+                    active: active.clone(),
+                    counts: state.counts.get(thread),
+                    plain_limit: (!selector.reads_keys()).then_some(selector.limit),
+                    has_matched: Flag::default(),
+                });
+                waits = if rule.waits().is_some() { waits.with(methods) } else { waits };
             }
         }
-        let waiting = steps.iter().filter(|step| step.rule.rule.waits().is_some());
-        Self {
-            clock: engine.clock.clone(),
-            recorder: resource.recorder(thread),
-            waits: waiting.fold(Methods::NONE, |all, step| all.with(step.methods)),
-            steps: steps.into(),
-            thread,
-            thread_numbers: engine.thread_numbers.clone(),
-        }
+        Self { list: list.into(), rules: rules.into(), waits, clock, threads, thread }
     }
+}
 
+impl Plan {
     /// Whether this is the thread that the plan was made for.
     #[inline]
     pub(super) fn is_at_home(&self) -> bool {
-        self.thread_numbers.get() == Some(&self.thread)
+        self.steps.threads.known().is_some_and(|thread| thread.number == self.steps.thread)
     }
 
     #[inline]
@@ -104,38 +117,20 @@ impl Plan {
         &self.recorder.resource.name
     }
 
-    pub(super) fn rule(&self, position: u16) -> &ActiveRule {
-        &self.steps[usize::from(position)].rule
-    }
-}
-
-impl Step {
-    fn new(
-        active: &Arc<ActiveRule>,
-        index: usize,
-        role: Role,
-        methods: Methods,
-        thread: usize,
-        position: usize,
-    ) -> Self {
-        let rule = &active.rule;
-        let station = Station {
-            gate: active.gate.clone(),
-            seat: active.life.seats.get(thread),
-            role,
-            shadow: rule.is_shadow(),
-            has_quota: rule.limit().is_some() && role == Role::Enforce && !rule.is_shadow(),
-            precedence: u32::from(rule.kind() != RuleKind::Deny) << 31 | index as u32,
-            position: position as u16,
-        };
-        let plain_limit = (!active.reads_keys()).then_some(active.selector.limit);
-        Self { methods, plain_limit, is_noted: Flag::default(), station, rule: active.clone() }
+    pub(super) fn rule(&self, step: u16) -> &ActiveRule {
+        &self.steps.rules[usize::from(step)].active
     }
 
-    #[inline]
-    pub(super) fn note_match(&self) {
-        if self.is_noted.raise() {
-            self.rule.has_matched[usize::from(self.station.role == Role::Count)].raise();
+    /// Counts and tells what happened at some steps. No lock may be held.
+    pub(super) fn report(&self, notices: &[(u16, Notice)], now: Nanos) {
+        for &(step, notice) in notices {
+            let StepRule { active, counts, .. } = &self.steps.rules[usize::from(step)];
+            match notice {
+                Notice::Refused => _ = counts.refused.fetch_add(1, Relaxed),
+                Notice::RefusedInShadow => _ = counts.refused_in_shadow.fetch_add(1, Relaxed),
+                _ => {}
+            }
+            active.report(notice, self.resource(), now);
         }
     }
 }

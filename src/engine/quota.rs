@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::plan::Plan;
 use crate::clock::Nanos;
-use crate::control::{Binding, Usage};
+use crate::control::Usage;
 
 /// What is left of the limit that binds a request: the one that refused it, or else the one with
 /// least remaining.
@@ -14,19 +14,19 @@ use crate::control::{Binding, Usage};
 #[derive(Clone)]
 pub struct Quota {
     plan: Arc<Plan>,
-    position: u16,
+    step: u16,
     usage: Usage,
     at: Nanos,
 }
 
 impl Quota {
-    pub(super) fn new(Binding { position, usage }: Binding, plan: &Arc<Plan>, at: Nanos) -> Self {
-        Self { plan: plan.clone(), position, usage, at }
+    pub(super) fn new(plan: &Arc<Plan>, (step, usage): (u16, Usage), at: Nanos) -> Self {
+        Self { plan: plan.clone(), step, usage, at }
     }
 
     /// The name of the rule.
     pub fn rule(&self) -> &str {
-        &self.plan.rule(self.position).name
+        &self.plan.rule(self.step).name
     }
 
     /// The limit for this client. For a token bucket or pacing, it is the size of the bucket plus
@@ -42,7 +42,7 @@ impl Quota {
 
     /// The period of the limit, or `None` for a limit in flight.
     pub fn period(&self) -> Option<Duration> {
-        self.plan.rule(self.position).rule.limit()?.period
+        self.plan.rule(self.step).rule.period()
     }
 
     /// How long until [`remaining`](Self::remaining) next goes up. It is zero if nothing is spent,

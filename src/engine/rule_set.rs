@@ -3,13 +3,26 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::active::{ActiveRule, Life};
+use super::active::ActiveRule;
+use super::cluster::{Ledger, Link};
+use super::events::EventBus;
+use super::inherit::predecessors;
 use super::matcher::Matcher;
-use super::sentinel::Engine;
-use crate::rule::{Fault, Methods, Pattern, Rule, RuleError, Rules, Segment, Tail};
+use super::rule_state::RuleState;
+use super::selector::Selector;
+use super::setup::Setup;
+use crate::rule::{Fault, Identity, Methods, Pattern, Rule, RuleError, Rules, Segment, Tail};
+use crate::store::Budget;
 
 /// A request holds a lock, and a stack frame, for each of its rules.
 const MAX_RULES_FOR_ONE_REQUEST: usize = 256;
+
+/// What all the rules of an engine share.
+pub(super) struct Services {
+    pub(super) budget: Arc<Budget>,
+    pub(super) events: Arc<EventBus>,
+    pub(super) link: Option<Arc<Link>>,
+}
 
 #[derive(Default)]
 pub(super) struct RuleSet {
@@ -37,36 +50,65 @@ pub(super) enum Effect {
 }
 
 impl RuleSet {
-    /// `lives` has an entry for each rule: the state that it takes over, if any.
-    pub(super) fn new(
-        engine: &Engine,
-        Rules { rules, exempt }: Rules,
-        lives: Vec<Option<Arc<Life>>>,
-        version: u64,
-    ) -> Result<Self, RuleError> {
+    /// The version that follows this one. Making it changes nothing, so it may fail at any point.
+    pub(super) fn next(&self, rules: Rules, services: &Services) -> Result<Self, RuleError> {
+        let (Rules { rules, exempt }, version) = (rules, self.version + 1);
         let mut set = Self { version, ..Self::default() };
-        let names = names(&rules);
-        let mut active = Vec::with_capacity(rules.len());
-        for (index, ((rule, life), name)) in rules.into_iter().zip(lives).zip(names).enumerate() {
-            let new_life = || Arc::new(Life::new((version, index)));
-            let rule =
-                ActiveRule::new(engine, version, index, rule, name, life.unwrap_or_else(new_life))?;
+        let patterns = set.add_patterns(&rules, &exempt)?;
+        let identities: Vec<_> =
+            rules.iter().zip(&patterns).map(|(rule, it)| Identity::of(rule, &it[0])).collect();
+        let earlier = predecessors(&self.rules, &rules, &identities);
+
+        let in_cluster = (0..rules.len()).filter(|at| rules[*at].is_cluster());
+        let in_cluster: Vec<_> = in_cluster
+            .map(|at| (&identities[at], earlier[at].and_then(|it| it.ledger.as_deref())))
+            .collect();
+        let mut ledgers = services.link.iter().flat_map(|it| Ledger::all(it, version, &in_cluster));
+        let ledgers: Vec<_> =
+            rules.iter().map(|it| it.is_cluster().then(|| ledgers.next())?).collect();
+
+        let names = names(&rules, &earlier);
+        let parts = rules.into_iter().zip(patterns).zip(names).zip(ledgers).zip(earlier);
+        for (index, ((((rule, patterns), name), ledger), earlier)) in parts.enumerate() {
+            let blame = |fault: Fault| fault.in_rule(index, &rule);
+            let (budget, gate) = (&services.budget, earlier.map(|it| &*it.gate));
+            let setup =
+                Setup { rule: &rule, version, budget, earlier: gate, ledger: ledger.as_ref() };
+            let new_state = || RuleState { rank: (version, index), ..RuleState::default() }.into();
+            set.rules.push(Arc::new(ActiveRule {
+                name,
+                selector: Selector::new(&rule).map_err(blame)?,
+                gate: setup.gate().map_err(blame)?,
+                state: earlier.map_or_else(new_state, |it| it.state.clone()),
+                has_matched: earlier.map(|it| it.has_matched(&patterns)).unwrap_or_default(),
+                events: services.events.clone(),
+                ledger,
+                patterns,
+                rule,
+            }));
+        }
+        Ok(Self { exempt, ..set })
+    }
+
+    /// Fills the matcher, and returns each rule's patterns.
+    fn add_patterns(
+        &mut self,
+        rules: &[Rule],
+        exempt: &[String],
+    ) -> Result<Vec<Vec<Pattern>>, RuleError> {
+        let mut all = Vec::with_capacity(rules.len());
+        for (index, rule) in rules.iter().enumerate() {
+            let patterns = rule.patterns().map_err(|fault| fault.in_rule(index, rule))?;
             let effects = [Effect::Rule(index), Effect::RelatedTo(index)];
-            rule.patterns
-                .iter()
-                .zip(effects)
-                .for_each(|(pattern, effect)| set.add(pattern, effect));
-            active.push(rule);
+            patterns.iter().zip(effects).for_each(|(pattern, effect)| self.add(pattern, effect));
+            all.push(patterns);
         }
-        set.check_overlap(&active)?;
-        for text in &exempt {
+        self.check_overlap(rules)?;
+        for text in exempt {
             let pattern = Pattern::parse(text).map_err(|why| Fault::new("exempt", why))?;
-            set.add(&pattern, Effect::Exempt);
+            self.add(&pattern, Effect::Exempt);
         }
-        // Last, because it changes what the rules keep and so nothing may fail after it.
-        #[cfg(feature = "redis")]
-        super::cluster::connect(engine, &mut active);
-        Ok(Self { exempt, rules: active.into_iter().map(Arc::new).collect(), ..set })
+        Ok(all)
     }
 
     fn add(&mut self, pattern: &Pattern, effect: Effect) {
@@ -82,7 +124,7 @@ impl RuleSet {
         });
     }
 
-    fn check_overlap(&self, rules: &[ActiveRule]) -> Result<(), RuleError> {
+    fn check_overlap(&self, rules: &[Rule]) -> Result<(), RuleError> {
         let (most, last) = self.matcher.most_matches();
         if most > MAX_RULES_FOR_ONE_REQUEST
             && let Effect::Rule(index) | Effect::RelatedTo(index) =
@@ -94,7 +136,7 @@ impl RuleSet {
                  of clients their own limits",
                 most - 1
             );
-            return Err(Fault::new("resource", problem).in_rule(index, &rules[index].rule));
+            return Err(Fault::new("resource", problem).in_rule(index, &rules[index]));
         }
         Ok(())
     }
@@ -105,28 +147,29 @@ impl RuleSet {
     }
 }
 
-/// A distinct name for each rule: its own, or else its resource, numbered from the second on.
-fn names(rules: &[Rule]) -> Vec<Arc<str>> {
-    let mut taken: HashSet<Arc<str>> =
-        rules.iter().filter_map(|rule| rule.scope.name.as_deref()).map(Arc::from).collect();
-    let mut uses: HashMap<&str, u32> = HashMap::new();
-    let mut names = Vec::with_capacity(rules.len());
-    for rule in rules {
-        let resource = rule.resource.trim();
-        names.push(rule.scope.name.as_deref().map_or_else(
-            || loop {
-                let number = uses.entry(resource).or_default();
-                *number += 1;
-                let name: Arc<str> = match *number {
-                    1 => resource.into(),
-                    number => format!("{resource} #{number}").into(),
-                };
-                if taken.insert(name.clone()) {
-                    break name;
-                }
-            },
-            Arc::from,
-        ));
+/// A distinct name for each rule: its own, or else its resource, numbered from the second on. A
+/// rule keeps its number through a reload, whichever others come and go.
+fn names(rules: &[Rule], earlier: &[Option<&ActiveRule>]) -> Vec<Arc<str>> {
+    let mut names: Vec<Option<Arc<str>>> =
+        rules.iter().map(|it| it.name().map(Arc::from)).collect();
+    let mut taken: HashSet<Arc<str>> = names.iter().flatten().cloned().collect();
+    for ((name, rule), earlier) in names.iter_mut().zip(rules).zip(earlier) {
+        let alike =
+            earlier.filter(|it| it.rule.name().is_none() && it.rule.resource == rule.resource);
+        if name.is_none() {
+            *name = alike.map(|it| it.name.clone()).filter(|it| taken.insert(it.clone()));
+        }
     }
-    names
+    let mut uses: HashMap<&str, u32> = HashMap::new();
+    let mut numbered = |resource| loop {
+        let name: Arc<str> = match *uses.entry(resource).and_modify(|it| *it += 1).or_insert(1) {
+            1 => resource.into(),
+            number => format!("{resource} #{number}").into(),
+        };
+        if taken.insert(name.clone()) {
+            break name;
+        }
+    };
+    let all = names.into_iter().zip(rules);
+    all.map(|(name, rule)| name.unwrap_or_else(|| numbered(rule.resource.trim()))).collect()
 }

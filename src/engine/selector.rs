@@ -1,19 +1,12 @@
 //! Whether a rule applies to a request, and to which allowance, going by the request's keys.
 
-use std::hash::Hasher;
+use std::hash::{BuildHasher, Hasher};
 
-use crate::rule::{Condition, Fault, Key, Pattern, Rule, Value, ValueMap};
+use foldhash::quality::RandomState;
 
-/// Where the values of a request's keys come from.
-pub(crate) trait Attributes {
-    /// Passes each value that the request gives for `key` to `each`.
-    fn values(&self, key: &Key, each: impl FnMut(Value<'_>));
-
-    /// The path that holds the values of a pattern's parameters, if that is not the resource.
-    fn path(&self) -> Option<&str> {
-        None
-    }
-}
+use super::Attributes;
+use crate::rule::{Condition, Fault, Key, KeyValue, Pattern, Rule, Scope, Value, ValueMap};
+use crate::store::{COMMON_KEY, table_key};
 
 /// A request's attributes, together with the keys that the engine works out itself.
 pub(super) struct Subject<'a, A> {
@@ -38,12 +31,14 @@ impl<A: Attributes> Subject<'_, A> {
     }
 }
 
-/// How many times a request gave a rule's key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Given {
-    Never,
-    Once { limit: u32 },
-    Twice,
+/// What a request's keys say about one rule.
+pub(super) struct Selection {
+    /// The table's key and the limit, if the rule applies.
+    pub(super) allowance: Option<(u64, u32)>,
+    /// Whether a key was missing, or the rule's own was given twice.
+    pub(super) lacks_key: bool,
+    /// Whether that puts the request under the common key.
+    pub(super) is_lumped: bool,
 }
 
 struct Test {
@@ -72,6 +67,8 @@ impl Test {
 }
 
 pub(super) struct Selector {
+    by: Option<Key>,
+    skip_missing: bool,
     when: Vec<Test>,
     unless: Vec<Test>,
     tiers: Option<ValueMap<u32>>,
@@ -80,7 +77,8 @@ pub(super) struct Selector {
 
 impl Selector {
     pub(super) fn new(rule: &Rule) -> Result<Self, Fault> {
-        let tiers = match (&rule.scope.by, rule.limit()) {
+        let Scope { by, skip_missing, when, unless, name: _, max_keys: _, shadow: _ } = &rule.scope;
+        let tiers = match (by, rule.limit()) {
             (Some(key), Some(limit)) if !limit.tiers.is_empty() => {
                 let tiers = limit.tiers.iter().map(|(value, amount)| (value, *amount));
                 Some(ValueMap::new(key, tiers).map_err(|why| Fault::new("tier", why))?)
@@ -88,23 +86,27 @@ impl Selector {
             _ => None,
         };
         Ok(Self {
-            when: Test::compile("when", &rule.scope.when)?,
-            unless: Test::compile("unless", &rule.scope.unless)?,
+            by: by.clone(),
+            skip_missing: *skip_missing,
+            when: Test::compile("when", when)?,
+            unless: Test::compile("unless", unless)?,
             tiers,
-            limit: rule.limit().map_or(0, |limit| limit.amount),
+            limit: rule.amount().unwrap_or(0),
         })
     }
 
-    pub(super) fn has_tests(&self) -> bool {
+    #[inline]
+    fn has_tests(&self) -> bool {
         !self.when.is_empty() || !self.unless.is_empty()
     }
 
+    pub(super) fn reads_keys(&self) -> bool {
+        self.by.is_some() || self.has_tests()
+    }
+
     /// Runs `when` and `unless`. Giving a key twice can only make a rule apply, never spare one.
-    pub(super) fn applies(
-        &self,
-        subject: &Subject<'_, impl Attributes>,
-        lacks_key: &mut bool,
-    ) -> bool {
+    #[inline(never)]
+    fn applies(&self, subject: &Subject<'_, impl Attributes>, lacks_key: &mut bool) -> bool {
         let mut run = |test: &Test| {
             let (given, listed) = test.run(subject);
             *lacks_key |= given == 0;
@@ -114,32 +116,44 @@ impl Selector {
             && !self.unless.iter().any(|test| run(test) == (true, true))
     }
 
-    /// Writes what identifies the request's allowance, which is only of use if it is given once.
+    /// Writes what the table's key was hashed from to `value`, if there is one.
     #[inline]
-    pub(super) fn identify(
+    pub(super) fn select(
         &self,
-        key: &Key,
         subject: &Subject<'_, impl Attributes>,
-        identity: &mut impl Hasher,
-    ) -> Given {
-        let mut limit = self.limit;
-        let (mut lacking, mut repeated) = (false, false);
+        runs_tests: bool,
+        hasher: &RandomState,
+        mut value: Option<&mut KeyValue>,
+    ) -> Selection {
+        let mut lacks_key = false;
+        let applies = !(runs_tests && self.has_tests()) || self.applies(subject, &mut lacks_key);
+        let common = applies.then_some((COMMON_KEY, self.limit));
+        let Some(key) = self.by.as_ref().filter(|_| applies) else {
+            return Selection { allowance: common, lacks_key, is_lumped: false };
+        };
+
+        let (mut hash, mut limit) = (hasher.build_hasher(), self.limit);
+        let (mut is_missing, mut is_repeated) = (false, false);
         for part in key.parts() {
             let mut given = 0;
-            subject.values(part, |value| {
+            subject.values(part, |each| {
                 given += 1;
-                value.identify(identity);
+                each.identify(&mut hash);
+                if let Some(value) = &mut value {
+                    value.push(each);
+                }
                 if let Some(tiers) = &self.tiers {
-                    limit = tiers.get(value).unwrap_or(limit);
+                    limit = tiers.get(each).unwrap_or(limit);
                 }
             });
-            lacking |= given == 0;
-            repeated |= given > 1;
+            is_missing |= given == 0;
+            is_repeated |= given > 1;
         }
-        match (repeated, lacking) {
-            (true, _) => Given::Twice,
-            (_, true) => Given::Never,
-            _ => Given::Once { limit },
+        if !is_missing && !is_repeated {
+            let allowance = Some((table_key(hash.finish()), limit));
+            return Selection { allowance, lacks_key, is_lumped: false };
         }
+        let is_lumped = is_repeated || !self.skip_missing;
+        Selection { allowance: common.filter(|_| is_lumped), lacks_key: true, is_lumped }
     }
 }

@@ -1,22 +1,10 @@
-use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use foldhash::quality::RandomState;
-use thread_local::ThreadLocal;
-
-use super::diagnostics::Notes;
-use super::events::Subscribers;
-use super::local::Local;
-use super::registry::Registry;
-use super::reload::Setup;
-use super::rule_set::RuleSet;
-use super::{Blocked, BreakerEvents, Call, Entry, SentinelBuilder};
-use crate::clock::Clock;
-use crate::rule::{IntoRules, RuleError};
+use super::core::Engine;
+use super::{Attributes, Blocked, BreakerEvents, Call, DiagnosticKind, Entry, Event, Events};
+use crate::rule::RuleError;
 use crate::stats::Stats;
-use crate::sync::Mutex;
 use crate::window::Bucket;
 
 /// The engine: a set of rules, their state, and every resource's statistics.
@@ -39,51 +27,7 @@ use crate::window::Bucket;
 #[derive(Clone)]
 pub struct Sentinel(pub(super) Arc<Engine>);
 
-/// Aligned, so that cloning a [`Sentinel`] does not write to a line that requests read.
-#[repr(align(64))]
-pub(super) struct Engine {
-    pub(super) clock: Clock,
-    /// The version of `rules`, for threads to check their caches against.
-    pub(super) version: AtomicU64,
-    pub(super) rules: Mutex<Arc<RuleSet>>,
-    pub(super) setup: Mutex<Setup>,
-    pub(super) locals: ThreadLocal<RefCell<Local>>,
-    pub(super) thread_numbers: Arc<ThreadLocal<usize>>,
-    pub(super) threads_seen: AtomicUsize,
-    pub(super) key_hasher: RandomState,
-    pub(super) resources: Registry,
-    pub(super) subscribers: Arc<Subscribers>,
-    pub(super) notes: Notes,
-    pub(super) reload_failures: AtomicU64,
-    #[cfg(feature = "redis")]
-    pub(super) link: Option<Arc<crate::cluster::Link>>,
-}
-
-impl Engine {
-    pub(super) fn has_store(&self) -> bool {
-        #[cfg(feature = "redis")]
-        if self.link.is_some() {
-            return true;
-        }
-        false
-    }
-}
-
 impl Sentinel {
-    /// An engine with default settings.
-    ///
-    /// # Errors
-    ///
-    /// If a rule is invalid, or needs something from [`builder`](Self::builder).
-    pub fn new(rules: impl IntoRules) -> Result<Self, RuleError> {
-        Self::builder(rules).build()
-    }
-
-    /// Starts an engine with named keys, another clock or other settings.
-    pub fn builder(rules: impl IntoRules) -> SentinelBuilder {
-        SentinelBuilder::new(rules.into_rules())
-    }
-
     /// Starts a call of `resource`, which lasts until the entry is dropped.
     ///
     /// This never waits. To set a cost or keys, or to wait for a turn, use [`call`](Self::call).
@@ -99,44 +43,85 @@ impl Sentinel {
     /// Describes a call of `resource` before it is entered.
     #[inline]
     pub fn call<'a>(&'a self, resource: &'a str) -> Call<'a> {
-        Call::new(self, resource)
+        Call::new(&self.0, resource)
     }
 
     /// The statistics of one resource. They are all zero if it has had no request.
     pub fn stats(&self, resource: &str) -> Stats {
-        match self.0.resources.get(resource) {
-            Some(found) => found.stats(self.0.clock.now()),
+        match self.0.plans.resources.get(resource) {
+            Some(found) => found.stats(self.0.now()),
             None => Stats { resource: resource.into(), ..Stats::default() },
         }
     }
 
     /// The statistics of every resource that has had a request, by name.
     pub fn all_stats(&self) -> Vec<Stats> {
-        let resources = self.0.resources.all();
-        resources.iter().map(|resource| resource.stats(self.0.clock.now())).collect()
+        let resources = self.0.plans.resources.all();
+        resources.iter().map(|resource| resource.stats(self.0.now())).collect()
     }
 
     /// The seconds of the last minute in which anything happened to `resource`, oldest first.
     /// Their starts are on the scale of [`now`](Self::now).
     pub fn history(&self, resource: &str) -> Vec<Bucket> {
-        let found = self.0.resources.get(resource);
-        found.map_or_else(Vec::new, |found| found.history(self.0.clock.now()))
+        let found = self.0.plans.resources.get(resource);
+        found.map_or_else(Vec::new, |found| found.history(self.0.now()))
     }
 
     /// The time on the engine's clock.
     pub fn now(&self) -> std::time::Duration {
-        std::time::Duration::from_nanos(self.0.clock.now())
+        std::time::Duration::from_nanos(self.0.now())
+    }
+
+    /// A stream of all that happens from now on.
+    ///
+    /// ```
+    /// use futures_util::{FutureExt, StreamExt};
+    /// use tower_sentinel::{Event, Limit, Sentinel};
+    ///
+    /// let sentinel = Sentinel::new(Limit::per_hour(0).name("closed"))?;
+    /// let mut events = sentinel.events();
+    /// assert!(sentinel.enter("job").is_err());
+    ///
+    /// let event = events.next().now_or_never().flatten();
+    /// assert!(matches!(event, Some(Event::Refusing { rule, .. }) if &*rule == "closed"));
+    /// # Ok::<(), tower_sentinel::RuleError>(())
+    /// ```
+    pub fn events(&self) -> Events {
+        self.0.services.events.subscribe(|_| true)
     }
 
     /// A stream of every change of a breaker's state from now on.
     pub fn breaker_events(&self) -> BreakerEvents {
-        self.0.subscribers.subscribe()
+        BreakerEvents(self.0.services.events.subscribe(|it| matches!(it, Event::Breaker(_))))
+    }
+
+    #[inline(always)]
+    pub(crate) fn admit(&self, request: &impl Attributes) -> Result<Entry, Blocked> {
+        self.0.admit(request)
+    }
+
+    #[inline]
+    pub(crate) fn has_noted(&self, kind: DiagnosticKind) -> bool {
+        self.0.services.events.has_noted(kind)
+    }
+
+    #[cold]
+    pub(crate) fn note(&self, kind: DiagnosticKind, message: &str) {
+        self.0.services.events.note_once(kind, || message.to_owned());
+    }
+
+    pub(crate) fn register_key(&self, name: &str) {
+        self.0.needs.lock().keys.insert(name.to_owned());
+    }
+
+    pub(crate) fn forbid_waiting(&self) -> Result<(), RuleError> {
+        self.0.forbid_waiting()
     }
 }
 
 impl fmt::Debug for Sentinel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rules = self.0.current().rules.len();
+        let rules = self.0.plans.rules().rules.len();
         f.debug_struct("Sentinel").field("rules", &rules).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,10 @@
-use std::sync::Arc;
+//! What the engine tells of its rules.
 
-use super::Sentinel;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::active::ActiveRule;
+use super::{ClusterStatus, Diagnostic, DiagnosticKind, Sentinel, cluster};
 use crate::clock::Nanos;
 use crate::control::BreakerState;
 use crate::rule::RuleKind;
@@ -38,75 +41,67 @@ pub struct RuleStatus {
     pub keys: Option<u64>,
     /// For a rule with a key, how many keys it has room for.
     pub max_keys: Option<u32>,
-    /// How often an overflow allowance was used because the table of keys was full.
+    /// How often a request's key had no room in the table, and was limited by an estimate.
     pub overflowed: u64,
 }
 
-/// A snapshot of the link to Redis, from [`Sentinel::cluster_status`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ClusterStatus {
-    /// Whether Redis is answering.
-    pub connected: bool,
-    /// How many replicas were last seen, this one included.
-    pub replicas: u32,
-    /// The calls that were made for rules.
-    pub calls: u64,
-    /// The calls, heartbeats and attempts to connect that failed or were too slow.
-    pub failures: u64,
-    /// How often a cluster rule decided without Redis because of a fault.
-    pub local_decisions: u64,
-}
-
-impl ActiveRule {
-    pub(super) fn status(&self, now: Nanos) -> RuleStatus {
-        let gate = self.gate.status(self.selector.limit, now);
-        let scope = &self.rule.scope;
-        let mut status = RuleStatus {
-            name: self.name.clone(),
-            resource: self.rule.resource.clone(),
-            description: self.rule.to_string(),
-            kind: self.rule.kind(),
-            shadow: scope.shadow,
-            refused: 0,
-            refused_in_shadow: 0,
-            lacked_key: 0,
-            limit: gate.usage.map(|usage| usage.limit),
-            used: gate.usage.map(|usage| usage.used),
-            breaker: gate.breaker,
-            keys: gate.keys,
-            max_keys: gate.keys.map(|_| scope.max_keys()),
-            overflowed: gate.overflowed,
-        };
-        self.life.seats.for_each(|seat| {
-            status.refused += seat.refused.get();
-            status.refused_in_shadow += seat.refused_in_shadow.get();
-            status.lacked_key += seat.lacked_key.get();
-        });
-        status
+impl RuleStatus {
+    fn new(active: &ActiveRule, now: Nanos) -> Self {
+        let ActiveRule { rule, gate, .. } = active;
+        let (found, census) = (gate.status(active.selector.limit, now), gate.census());
+        Self {
+            name: active.name.clone(),
+            resource: rule.resource.clone(),
+            description: rule.to_string(),
+            kind: rule.kind(),
+            shadow: rule.is_shadow(),
+            refused: active.sum(|counts| counts.refused.load(Relaxed)),
+            refused_in_shadow: active.sum(|counts| counts.refused_in_shadow.load(Relaxed)),
+            lacked_key: active.sum(|counts| counts.lacked_key.load(Relaxed)),
+            limit: found.usage.map(|usage| usage.limit),
+            used: found.usage.map(|usage| usage.used),
+            breaker: found.breaker,
+            keys: census.map(|(keys, _)| keys),
+            max_keys: census.map(|_| rule.scope.max_keys()),
+            overflowed: census.map_or(0, |(_, overflowed)| overflowed),
+        }
     }
 }
 
 impl Sentinel {
-    /// The state of the link to Redis, if the engine has one.
-    pub fn cluster_status(&self) -> Option<ClusterStatus> {
-        #[cfg(feature = "redis")]
-        if let Some(link) = &self.0.link {
-            use std::sync::atomic::Ordering::Relaxed;
-
-            return Some(ClusterStatus {
-                connected: link.health.is_connected(),
-                replicas: link.health.replicas.load(Relaxed),
-                calls: link.health.calls.load(Relaxed),
-                failures: link.health.failures.load(Relaxed),
-                local_decisions: link.health.local_decisions.load(Relaxed),
-            });
-        }
-        None
-    }
-
     /// The state of every rule, in the order written.
     pub fn rule_status(&self) -> Vec<RuleStatus> {
-        self.0.current().rules.iter().map(|rule| rule.status(self.0.clock.now())).collect()
+        let set = self.0.plans.rules();
+        set.rules.iter().map(|rule| RuleStatus::new(rule, self.0.now())).collect()
+    }
+
+    /// The state of the link to Redis, if the engine has one.
+    pub fn cluster_status(&self) -> Option<ClusterStatus> {
+        self.0.services.link.as_deref().map(|link| cluster::health(link).0)
+    }
+
+    /// Everything that suggests that the rules don't do what was meant, most serious first.
+    ///
+    /// ```
+    /// use tower_sentinel::{DiagnosticKind, Limit, Rules, Sentinel};
+    ///
+    /// let sentinel = Sentinel::new(Rules::builder().rule("db.qeury", Limit::per_second(5)))?;
+    /// drop(sentinel.enter("db.query"));
+    ///
+    /// assert_eq!(sentinel.diagnostics()[0].kind, DiagnosticKind::NeverMatched);
+    /// # Ok::<(), tower_sentinel::RuleError>(())
+    /// ```
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let mut all = self.0.services.events.notes();
+        if let Some((_, Some(cause))) = self.0.services.link.as_deref().map(cluster::health) {
+            let message =
+                format!("Redis can't be used, so cluster rules are decided locally: {cause}");
+            all.push(Diagnostic { kind: DiagnosticKind::StoreUnreachable, rule: None, message });
+        }
+        for rule in &self.0.plans.rules().rules {
+            rule.diagnose(self.0.now(), &mut all);
+        }
+        all.sort_by_key(|diagnostic| diagnostic.kind);
+        all
     }
 }

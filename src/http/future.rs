@@ -17,7 +17,7 @@ use crate::engine::Entry;
 use crate::service::{Handle, Parked, Running, end_call};
 
 pin_project! {
-    /// The future of a [`SentinelService`](crate::SentinelService) in the HTTP mode.
+    /// The future of a [`SentinelService`](crate::middleware::SentinelService) in the HTTP mode.
     pub struct ResponseFuture<S, B>
     where
         S: Service<Request<B>>,

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::head::Head;
-use super::refusal::Reason;
+use super::reason::Reason;
 use crate::engine::Blocked;
 
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");

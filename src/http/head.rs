@@ -15,26 +15,19 @@ pub(super) struct Head<'a> {
     pub(super) headers: &'a HeaderMap,
     #[cfg_attr(not(feature = "axum"), expect(dead_code))]
     extensions: &'a Extensions,
-    pub(super) parts: Option<&'a Parts>,
 }
 
 impl<'a> Head<'a> {
     #[inline]
     pub(super) fn of_request<B>(request: &'a Request<B>) -> Self {
         let (method, uri) = (request.method(), request.uri());
-        Self {
-            method,
-            uri,
-            headers: request.headers(),
-            extensions: request.extensions(),
-            parts: None,
-        }
+        Self { method, uri, headers: request.headers(), extensions: request.extensions() }
     }
 
     #[inline]
     pub(super) fn of_parts(parts: &'a Parts) -> Self {
         let Parts { method, uri, headers, extensions, .. } = parts;
-        Self { method, uri, headers, extensions, parts: Some(parts) }
+        Self { method, uri, headers, extensions }
     }
 
     /// The template of the route that matched.

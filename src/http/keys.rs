@@ -1,17 +1,18 @@
-//! The values of keys in an HTTP request.
+//! An HTTP request, as the engine reads it: its name, and the values of its keys.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use http::header::COOKIE;
+use http::request::Parts;
 use percent_encoding::percent_decode;
 
 use super::Http;
 use super::head::Head;
-use crate::engine::{Attributes, DiagnosticKind};
-use crate::rule::{Key, Value};
-use crate::service::Shared;
+use crate::engine::{Attributes, DiagnosticKind, Name};
+use crate::rule::{Key, Methods, Value};
+use crate::service::{NamedKeys, Shared};
 
 const NO_CLIENT_ADDRESS: &str = "A rule needs the client's address, but the request has none. \
     With axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; with tonic or \
@@ -23,29 +24,50 @@ const UNTRUSTED_PROXY: &str = "A request has a forwarded-address header, which i
 
 const PROXY_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 
-pub(super) struct RequestKeys<'a> {
+pub(super) struct HttpRequest<'a, 'p> {
     shared: &'a Shared<Http>,
-    request: &'a Head<'a>,
+    request: Head<'a>,
     client: OnceCell<Option<IpAddr>>,
+    closures: Option<&'a FromClosures<'p>>,
 }
 
-impl<'a> RequestKeys<'a> {
+/// What the application's closures make of a request.
+pub(super) struct FromClosures<'a> {
+    parts: &'a Parts,
+    name: Option<Cow<'a, str>>,
+    cost: u32,
+    keys: NamedKeys<'a, Parts>,
+}
+
+impl<'a> FromClosures<'a> {
+    pub(super) fn new(mode: &'a Http, parts: &'a Parts) -> Self {
+        let name = mode.resource.as_ref().map(|name| name(parts));
+        Self { parts, name, cost: mode.readers.cost(parts), keys: mode.readers.keys(parts) }
+    }
+}
+
+impl<'a, 'p> HttpRequest<'a, 'p> {
     #[inline]
-    pub(super) fn new(shared: &'a Shared<Http>, request: &'a Head<'a>) -> Self {
-        Self { shared, request, client: OnceCell::new() }
+    pub(super) fn new(
+        shared: &'a Shared<Http>,
+        request: Head<'a>,
+        closures: Option<&'a FromClosures<'p>>,
+    ) -> Self {
+        Self { shared, request, client: OnceCell::new(), closures }
     }
 
     #[inline]
     fn find_client(&self) -> Option<IpAddr> {
         let (Shared { sentinel, mode }, headers) = (self.shared, self.request.headers);
-        let peer = match mode.peer.as_ref().zip(self.request.parts) {
-            Some((read, parts)) => read(parts),
+        let peer = match mode.peer.as_ref().zip(self.closures) {
+            Some((read, closures)) => read(closures.parts),
             None => self.request.peer(),
         };
         let client = match &mode.proxies {
             Some(proxies) => proxies.client(peer, headers),
             None => {
-                if !sentinel.has_noted(DiagnosticKind::UntrustedProxy)
+                if mode.proxy_checks.picks()
+                    && !sentinel.has_noted(DiagnosticKind::UntrustedProxy)
                     && headers.keys().any(|name| PROXY_HEADERS.contains(&name.as_str()))
                 {
                     sentinel.note(DiagnosticKind::UntrustedProxy, UNTRUSTED_PROXY);
@@ -96,7 +118,38 @@ impl<'a> RequestKeys<'a> {
     }
 }
 
-impl Attributes for RequestKeys<'_> {
+impl Attributes for HttpRequest<'_, '_> {
+    #[inline]
+    fn name(&self) -> Name<'_> {
+        match self.closures.and_then(|closures| closures.name.as_ref()) {
+            Some(name) => Name::Given(name),
+            None => self
+                .request
+                .route()
+                .map_or_else(|| Name::Path(self.request.whole_path()), Name::Route),
+        }
+    }
+
+    #[inline]
+    fn cost(&self) -> u32 {
+        self.closures.map_or(1, |closures| closures.cost)
+    }
+
+    #[inline]
+    fn may_wait(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn wants_quota(&self) -> bool {
+        self.shared.mode.wants_quota()
+    }
+
+    #[inline]
+    fn method(&self) -> Methods {
+        Methods::of(self.request.method.as_str())
+    }
+
     #[inline]
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         let mode = &self.shared.mode;
@@ -110,8 +163,8 @@ impl Attributes for RequestKeys<'_> {
             Key::Query(name) => self.query(name, each),
             Key::Cookie(name) => self.cookie(name, each),
             Key::Named(name) => {
-                if let Some(parts) = self.request.parts {
-                    mode.readers.key(parts, name, each);
+                if let Some(closures) = self.closures {
+                    closures.keys.value(name, each);
                 }
             }
             Key::Resource | Key::Path(_) | Key::All(_) => {}

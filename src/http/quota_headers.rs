@@ -2,7 +2,8 @@ use bytes::BytesMut;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::refusal::whole_seconds;
+use super::number;
+use super::reason::whole_seconds;
 use crate::engine::Quota;
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
@@ -29,13 +30,12 @@ impl QuotaHeaders {
     pub(super) fn write(self, quota: &Quota, headers: &mut HeaderMap) {
         let numbers =
             [quota.limit().into(), quota.remaining().into(), whole_seconds(quota.reset())];
-        let mut values = Values(BytesMut::with_capacity(192));
-        let _ = headers.try_reserve(6);
+        let _ = headers.try_reserve(if self == Self::Both { 6 } else { 4 });
         if self != Self::Ietf {
-            write_x_ratelimit(numbers, &mut values, headers);
+            write_x_ratelimit(numbers, headers);
         }
         if self != Self::XRateLimit {
-            write_ietf(quota, numbers, &mut values, headers);
+            write_ietf(quota, numbers, headers);
         }
     }
 }
@@ -64,25 +64,19 @@ impl Values {
     }
 }
 
-fn write_x_ratelimit(numbers: [u64; 3], values: &mut Values, headers: &mut HeaderMap) {
+fn write_x_ratelimit(numbers: [u64; 3], headers: &mut HeaderMap) {
     let inner = headers.get(&REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     // These headers describe one limit, so an inner layer's stay if its limit is the tighter.
     if inner.is_some_and(|remaining| remaining <= numbers[1]) {
         return;
     }
     for (field, number) in [&LIMIT, &REMAINING, &RESET].into_iter().zip(numbers) {
-        if let Some(value) = values.number(number).finish() {
-            headers.insert(field, value);
-        }
+        headers.insert(field, number::value(number));
     }
 }
 
-fn write_ietf(
-    quota: &Quota,
-    [limit, remaining, reset]: [u64; 3],
-    values: &mut Values,
-    headers: &mut HeaderMap,
-) {
+fn write_ietf(quota: &Quota, [limit, remaining, reset]: [u64; 3], headers: &mut HeaderMap) {
+    let mut values = Values(BytesMut::with_capacity(128));
     let policy = values.string(quota.rule()).text(";q=").number(limit);
     let policy = match quota.period() {
         None => policy.text(";qu=\"concurrent-requests\""),

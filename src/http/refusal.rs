@@ -1,52 +1,30 @@
 //! The response to a request that is refused.
 
-use std::time::Duration;
-
 use axum_core::body::Body;
 use axum_core::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Request, StatusCode};
+use http::{HeaderValue, Request};
 
 use super::head::{Head, take_parts};
-use super::{Http, grpc};
+use super::reason::{Reason, whole_seconds};
+use super::{Http, grpc, number};
 use crate::engine::Blocked;
-use crate::rule::RuleKind;
-
-pub(super) struct Reason {
-    status: StatusCode,
-    pub(super) title: &'static str,
-    pub(super) grpc_status: u16,
-}
-
-impl Reason {
-    pub(super) fn of(blocked: &Blocked) -> Self {
-        let (status, title, grpc_status) = match blocked.kind() {
-            RuleKind::Rate | RuleKind::InFlight => {
-                (StatusCode::TOO_MANY_REQUESTS, "Too Many Requests", 8)
-            }
-            RuleKind::Breaker | RuleKind::Adaptive | RuleKind::System => {
-                (StatusCode::SERVICE_UNAVAILABLE, "Service Unavailable", 14)
-            }
-            RuleKind::Deny => (StatusCode::FORBIDDEN, "Forbidden", 7),
-        };
-        Self { status, title, grpc_status }
-    }
-}
-
-/// Rounded up, because a client that comes back early is refused again.
-pub(super) fn whole_seconds(time: Duration) -> u64 {
-    time.as_secs() + u64::from(time.subsec_nanos() > 0)
-}
 
 /// An RFC 9457 problem, with no headers of ours but its content type.
 fn problem(blocked: &Blocked) -> Response {
     let Reason { status, title, .. } = Reason::of(blocked);
     let mut body = Vec::with_capacity(96 + blocked.rule().len());
-    for piece in ["{\"title\":\"", title, "\",\"status\":", status.as_str(), ",\"rule\":"] {
+    for piece in ["{\"title\":\"", title, "\",\"status\":", status.as_str(), ",\"rule\":\""] {
         body.extend_from_slice(piece.as_bytes());
     }
-    // Writing text to a `Vec` can't fail.
-    let _ = serde_json::to_writer(&mut body, blocked.rule());
+    for byte in blocked.rule().bytes() {
+        match byte {
+            b'"' | b'\\' => body.extend([b'\\', byte]),
+            ..b' ' => body.extend(format!("\\u{byte:04x}").bytes()),
+            _ => body.push(byte),
+        }
+    }
+    body.push(b'"');
     if let Some(wait) = blocked.retry_after() {
         body.extend_from_slice(b",\"retry_after\":");
         body.extend_from_slice(itoa::Buffer::new().format(whole_seconds(wait)).as_bytes());
@@ -63,7 +41,10 @@ fn problem(blocked: &Blocked) -> Response {
 /// Adds what every refusal has, whoever made the response.
 fn complete(mut response: Response, blocked: Blocked) -> Response {
     if let Some(wait) = blocked.retry_after() {
-        response.headers_mut().entry(RETRY_AFTER).or_insert_with(|| whole_seconds(wait).into());
+        response
+            .headers_mut()
+            .entry(RETRY_AFTER)
+            .or_insert_with(|| number::value(whole_seconds(wait)));
     }
     response.extensions_mut().insert(blocked);
     response

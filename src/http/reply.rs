@@ -1,8 +1,11 @@
+use std::sync::Arc;
+
 use http::StatusCode;
 use http::response::Parts;
 
-use super::Classifier;
 use crate::control::Outcome;
+
+pub(super) type Classifier = Arc<dyn Fn(Reply<'_>) -> Outcome + Send + Sync>;
 
 /// What an HTTP service answered, for [`SentinelLayer::classify`](crate::SentinelLayer::classify).
 #[derive(Clone, Copy, Debug)]

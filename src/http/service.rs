@@ -1,4 +1,3 @@
-use std::borrow::Cow;
 use std::task::{Context, Poll};
 
 use axum_core::BoxError;
@@ -9,34 +8,28 @@ use tower_service::Service;
 
 use super::finish::Finish;
 use super::head::{Head, exchange_parts, take_parts};
-use super::keys::RequestKeys;
+use super::keys::{FromClosures, HttpRequest};
 use super::{Http, ResponseFuture};
-use crate::engine::{Arrival, Blocked, Entry, Name};
-use crate::rule::Methods;
-use crate::service::{Parked, SentinelService, Shared};
+use crate::engine::{Blocked, Entry};
+use crate::service::{Handle, Parked, Serve, Shared};
 
 impl Shared<Http> {
-    #[inline(always)]
-    fn admit(&self, request: &Head<'_>) -> Result<Entry, Blocked> {
-        let mode = &self.mode;
-        let given: Option<Cow<'_, str>> =
-            request.parts.and_then(|parts| Some(mode.resource.as_ref()?(parts)));
-        let name = match &given {
-            Some(name) => Name::Given(name),
-            None => request.route().map_or_else(|| Name::Path(request.whole_path()), Name::Route),
-        };
-        let arrival = Arrival {
-            name,
-            method: Methods::of(request.method.as_str()),
-            cost: request.parts.map_or(1, |parts| mode.readers.cost(parts)),
-            may_wait: true,
-            wants_quota: mode.expose_quota || mode.quota_headers.is_some(),
-        };
-        self.sentinel.admit(&arrival, &RequestKeys::new(self, request))
+    /// Not generic, so that it is compiled once, here.
+    fn admit(&self, head: Head<'_>, closures: Option<&FromClosures<'_>>) -> Result<Entry, Blocked> {
+        self.sentinel.admit(&HttpRequest::new(self, head, closures))
+    }
+
+    #[inline(never)]
+    fn admit_with_closures<B>(&self, request: &mut Request<B>) -> Result<Entry, Blocked> {
+        let mut parts = take_parts(request);
+        let decision =
+            self.admit(Head::of_parts(&parts), Some(&FromClosures::new(&self.mode, &parts)));
+        exchange_parts(request, &mut parts);
+        decision
     }
 }
 
-impl<S, RequestBody, ResponseBody> Service<Request<RequestBody>> for SentinelService<S, Http>
+impl<S, RequestBody, ResponseBody> Serve<S, Request<RequestBody>> for Http
 where
     S: Service<Request<RequestBody>, Response = http::Response<ResponseBody>> + Clone,
     ResponseBody: http_body::Body<Data = Bytes> + Send + 'static,
@@ -47,33 +40,31 @@ where
     type Future = ResponseFuture<S, RequestBody>;
 
     #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
+    fn poll_ready(inner: &mut S, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        inner.poll_ready(cx)
     }
 
     #[inline]
-    fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
-        let shared = &*self.shared;
-        let mut parts = None;
-        if shared.mode.has_readers() {
-            parts = Some(take_parts(&mut request));
-        }
-        let decision = shared
-            .admit(&parts.as_ref().map_or_else(|| Head::of_request(&request), Head::of_parts));
-        if let Some(parts) = &mut parts {
-            exchange_parts(&mut request, parts);
-        }
-
+    fn call(
+        handle: &Handle<Self>,
+        inner: &mut S,
+        mut request: Request<RequestBody>,
+    ) -> Self::Future {
+        let shared @ Shared { mode, .. } = &**handle;
+        let decision = match mode.has_readers() {
+            true => shared.admit_with_closures(&mut request),
+            false => shared.admit(Head::of_request(&request), None),
+        };
         match decision {
-            Ok(entry) if entry.must_wait() => ResponseFuture::parked(
-                Parked::new(entry, &mut self.inner, request),
-                self.shared.clone(),
-            ),
-            Ok(entry) => {
-                let finish = Finish::prepare(&shared.mode, &entry, &mut request);
-                ResponseFuture::running(self.inner.call(request), entry, finish)
+            Ok(entry) if entry.must_wait() => {
+                let parked = Parked::new(entry, mode.wants_quota(), inner, request);
+                ResponseFuture::parked(parked, handle.clone())
             }
-            Err(blocked) => ResponseFuture::refused(shared.mode.refusal(blocked, &mut request)),
+            Ok(entry) => {
+                let finish = Finish::prepare(mode, &entry, &mut request);
+                ResponseFuture::running(inner.call(request), entry, finish)
+            }
+            Err(blocked) => ResponseFuture::refused(mode.refusal(blocked, &mut request)),
         }
     }
 }

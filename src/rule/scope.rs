@@ -132,8 +132,8 @@ macro_rules! key_settings {
 
             /// Sets how many keys are tracked at once. The default is a million.
             ///
-            /// A live key is never evicted. While there is no room, new keys share a fixed set of
-            /// overflow allowances, and may be refused early.
+            /// A live key is never evicted. While there is no room, new keys are limited by an
+            /// estimate that is never too low, so they may be refused early.
             pub fn max_keys(mut self, keys: u32) -> Self {
                 self.scope.max_keys = Some(keys);
                 self

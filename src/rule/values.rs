@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use super::Key;
 
@@ -32,12 +33,40 @@ impl Value<'_> {
                 identity.write(text);
             }
             Self::Address { address, ipv6_prefix } => {
-                identity.write_u128(match address.to_canonical() {
-                    IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
-                    IpAddr::V6(v6) => leading(v6.to_bits(), ipv6_prefix),
-                });
+                identity.write_u128(client_bits(address, ipv6_prefix));
             }
         }
+    }
+}
+
+/// The values that tell one client from another, as bytes that are the same on every platform and
+/// in every release.
+#[derive(Default)]
+pub(crate) struct KeyValue(SmallVec<[u8; 48]>);
+
+impl KeyValue {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(crate) fn push(&mut self, value: Value<'_>) {
+        match value {
+            Value::Text(text) => {
+                self.0.extend_from_slice(&(text.len() as u64).to_be_bytes());
+                self.0.extend_from_slice(text);
+            }
+            Value::Address { address, ipv6_prefix } => {
+                self.0.extend_from_slice(&client_bits(address, ipv6_prefix).to_be_bytes());
+            }
+        }
+    }
+}
+
+#[inline]
+fn client_bits(address: IpAddr, ipv6_prefix: u8) -> u128 {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
+        IpAddr::V6(v6) => leading(v6.to_bits(), ipv6_prefix),
     }
 }
 

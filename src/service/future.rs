@@ -5,9 +5,11 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{BoxError, Classify, Parked, Running, end_call};
+use super::{Classify, Parked, Running, end_call};
 use crate::control::Outcome;
 use crate::engine::{Blocked, Entry};
+
+pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pin_project! {
     /// The future of a service wrapped with [`for_requests`](crate::SentinelLayer::for_requests).

@@ -1,5 +1,7 @@
 //! A layer's settings, shared so that cloning them for each request is cheap.
 
+#![expect(missing_debug_implementations, reason = "public only because a sealed trait names them")]
+
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -10,7 +12,7 @@ use crate::engine::Sentinel;
 /// Aligned, so that counting references to it does not write to a line that requests read.
 #[derive(Clone)]
 #[repr(align(64))]
-pub(crate) struct Shared<M> {
+pub struct Shared<M> {
     pub(crate) sentinel: Sentinel,
     pub(crate) mode: M,
 }
@@ -18,12 +20,12 @@ pub(crate) struct Shared<M> {
 /// Routers clone a service for each request, and one reference count that all cores write to costs
 /// several times as much as a decision. So a clone that is made away from the thread that set the
 /// layer up points to that other thread's own copy.
-pub(crate) enum Handle<M: Send + Sync> {
+pub enum Handle<M: Send + Sync> {
     Original(Arc<Original<M>>),
     Copy(Arc<Shared<M>>),
 }
 
-pub(crate) struct Original<M: Send + Sync> {
+pub struct Original<M: Send + Sync> {
     shared: Shared<M>,
     /// `None` on the thread that set the layer up, whose clones are the ones that routers keep.
     copies: ThreadLocal<Option<Arc<Shared<M>>>>,

@@ -1,56 +1,25 @@
-//! The service and its futures, for any type of request.
+//! The layer, the service and their futures, for any type of request.
 
+mod builder;
+mod classify;
 mod future;
 mod handle;
+mod layer;
+mod mode;
 mod readers;
 mod requests;
 mod running;
+#[expect(clippy::module_inception, reason = "the folder is named after its main type")]
+mod service;
 
-use std::fmt;
-
+pub use builder::LayerBuilder;
+pub use classify::{Classify, ErrIsException};
 pub use future::{CallFuture, WaitingFuture};
 pub(crate) use handle::{Handle, Shared};
-pub(crate) use readers::{ReadName, Readers};
-pub use requests::{Classify, ErrIsException, Requests};
+pub use layer::SentinelLayer;
+pub(crate) use mode::Sealed;
+pub use mode::{Mode, Serve};
+pub(crate) use readers::{NamedKeys, ReadName, Readers};
+pub use requests::Requests;
 pub(crate) use running::{Parked, Running, end_call};
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// The service that a [`SentinelLayer`](crate::SentinelLayer) makes.
-///
-/// It decides in `call`, so a service that is ready but idle holds nothing, and `poll_ready` is
-/// the inner service's.
-pub struct SentinelService<S, M: Send + Sync> {
-    pub(crate) inner: S,
-    pub(crate) shared: Handle<M>,
-}
-
-impl<S, M: Send + Sync> SentinelService<S, M> {
-    /// The inner service.
-    pub fn get_ref(&self) -> &S {
-        &self.inner
-    }
-
-    /// The inner service.
-    pub fn get_mut(&mut self) -> &mut S {
-        &mut self.inner
-    }
-
-    /// Unwraps the inner service.
-    pub fn into_inner(self) -> S {
-        self.inner
-    }
-}
-
-impl<S: Clone, M: Clone + Send + Sync> Clone for SentinelService<S, M> {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), shared: self.shared.clone() }
-    }
-}
-
-impl<S: fmt::Debug, M: Send + Sync> fmt::Debug for SentinelService<S, M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SentinelService").field("inner", &self.inner).finish_non_exhaustive()
-    }
-}
+pub use service::SentinelService;

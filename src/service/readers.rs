@@ -1,5 +1,8 @@
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use crate::rule::Value;
 
@@ -35,9 +38,31 @@ impl<R> Readers<R> {
     }
 
     #[inline]
-    pub(crate) fn key(&self, request: &R, wanted: &str, mut each: impl FnMut(Value<'_>)) {
-        let reader = self.keys.iter().find(|(name, _)| name == wanted);
-        if let Some(value) = reader.and_then(|(_, read)| read(request)) {
+    pub(crate) fn keys<'a>(&'a self, request: &'a R) -> NamedKeys<'a, R> {
+        NamedKeys { readers: self, request, read: RefCell::default() }
+    }
+}
+
+/// A key's position, and its value.
+type Read<'a> = (usize, Option<Cow<'a, str>>);
+
+/// The named keys of one request. Each closure runs at most once, however many rules ask.
+pub(crate) struct NamedKeys<'a, R> {
+    readers: &'a Readers<R>,
+    request: &'a R,
+    read: RefCell<SmallVec<[Read<'a>; 4]>>,
+}
+
+impl<R> NamedKeys<'_, R> {
+    #[inline]
+    pub(crate) fn value(&self, name: &str, mut each: impl FnMut(Value<'_>)) {
+        let Some(key) = self.readers.keys.iter().position(|(it, _)| it == name) else { return };
+        let mut read = self.read.borrow_mut();
+        let at = read.iter().position(|(it, _)| *it == key).unwrap_or_else(|| {
+            read.push((key, self.readers.keys[key].1(self.request)));
+            read.len() - 1
+        });
+        if let Some(value) = &read[at].1 {
             each(Value::Text(value.as_bytes()));
         }
     }

@@ -3,12 +3,13 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
+use super::future::BoxError;
 use super::{
-    BoxError, CallFuture, Parked, ReadName, Readers, SentinelService, Shared, WaitingFuture,
+    CallFuture, Classify, ErrIsException, Handle, Mode, NamedKeys, Parked, ReadName, Readers,
+    Sealed, Serve, Shared, WaitingFuture,
 };
-use crate::control::Outcome;
-use crate::engine::{Arrival, Attributes, Blocked, Entry, Name};
-use crate::rule::{Key, Methods, Value};
+use crate::engine::{Attributes, Blocked, Entry, Name};
+use crate::rule::{Key, Value};
 
 /// The mode of a layer for requests of any type `R`, whose results `C` classifies.
 ///
@@ -19,64 +20,65 @@ pub struct Requests<R, C = ErrIsException, const WAITS: bool = false> {
     pub(crate) classify: C,
 }
 
-/// Tells the [`Outcome`] of a call from its result. Any `Fn(&Result<T, E>) -> Outcome` does.
-pub trait Classify<T, E> {
-    /// The outcome that `result` stands for.
-    fn classify(&self, result: &Result<T, E>) -> Outcome;
-}
-
-impl<T, E, F: Fn(&Result<T, E>) -> Outcome> Classify<T, E> for F {
-    fn classify(&self, result: &Result<T, E>) -> Outcome {
-        self(result)
-    }
-}
-
-/// The default [`Classify`]: `Ok` is a success, and `Err` an exception.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ErrIsException;
-
-impl<T, E> Classify<T, E> for ErrIsException {
-    #[inline]
-    fn classify(&self, result: &Result<T, E>) -> Outcome {
-        if result.is_ok() { Outcome::Success } else { Outcome::Exception }
-    }
-}
-
 impl<R, const WAITS: bool> Requests<R, ErrIsException, WAITS> {
     pub(crate) fn new(resource: ReadName<R>) -> Self {
         Self { resource, readers: Readers::default(), classify: ErrIsException }
     }
 }
 
-impl<R, C, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
-    #[inline]
-    fn admit(&self, request: &R) -> Result<Entry, Blocked> {
-        let readers = &self.mode.readers;
-        let name = (self.mode.resource)(request);
-        let arrival = Arrival {
-            name: Name::Given(&name),
-            method: Methods::OTHER,
-            cost: readers.cost(request),
-            may_wait: WAITS,
-            wants_quota: false,
-        };
-        self.sentinel.admit(&arrival, &(readers, request))
+impl<R, C, const WAITS: bool> Sealed for Requests<R, C, WAITS> {}
+
+impl<R, C: Clone + Send + Sync, const WAITS: bool> Mode for Requests<R, C, WAITS> {
+    type Request = R;
+
+    const CAN_WAIT: bool = WAITS;
+
+    fn readers(&mut self) -> &mut Readers<R> {
+        &mut self.readers
     }
 }
 
-impl<R> Attributes for (&Readers<R>, &R) {
+/// A request of any type, as the engine reads it.
+struct AnyRequest<'a, R> {
+    name: &'a str,
+    cost: u32,
+    may_wait: bool,
+    keys: NamedKeys<'a, R>,
+}
+
+impl<R> Attributes for AnyRequest<'_, R> {
+    fn name(&self) -> Name<'_> {
+        Name::Given(self.name)
+    }
+
+    fn cost(&self) -> u32 {
+        self.cost
+    }
+
+    fn may_wait(&self) -> bool {
+        self.may_wait
+    }
+
     #[inline]
     fn values(&self, key: &Key, each: impl FnMut(Value<'_>)) {
         if let Key::Named(name) = key {
-            self.0.key(self.1, name, each);
+            self.keys.value(name, each);
         }
     }
 }
 
-impl<S, R, C> Service<R> for SentinelService<S, Requests<R, C, false>>
+impl<R, C, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
+    #[inline]
+    fn admit(&self, request: &R) -> Result<Entry, Blocked> {
+        let Requests { resource, readers, .. } = &self.mode;
+        let (name, cost, keys) = (&resource(request), readers.cost(request), readers.keys(request));
+        self.sentinel.admit(&AnyRequest { name, cost, may_wait: WAITS, keys })
+    }
+}
+
+impl<S, R, C> Serve<S, R> for Requests<R, C, false>
 where
-    S: Service<R>,
-    S::Error: Into<BoxError>,
+    S: Service<R, Error: Into<BoxError>>,
     C: Classify<S::Response, S::Error> + Clone + Send + Sync,
 {
     type Response = S::Response;
@@ -84,21 +86,23 @@ where
     type Future = CallFuture<S::Future, C>;
 
     #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
+    fn poll_ready(inner: &mut S, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        inner.poll_ready(cx).map_err(Into::into)
     }
 
     #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        let decision = self.shared.admit(&request);
-        CallFuture::new(decision, || self.inner.call(request), self.shared.mode.classify.clone())
+    fn call(shared: &Handle<Self>, inner: &mut S, request: R) -> Self::Future {
+        CallFuture::new(
+            shared.admit(&request),
+            || inner.call(request),
+            shared.mode.classify.clone(),
+        )
     }
 }
 
-impl<S, R, C> Service<R> for SentinelService<S, Requests<R, C, true>>
+impl<S, R, C> Serve<S, R> for Requests<R, C, true>
 where
-    S: Service<R> + Clone,
-    S::Error: Into<BoxError>,
+    S: Service<R, Error: Into<BoxError>> + Clone,
     C: Classify<S::Response, S::Error> + Clone + Send + Sync,
 {
     type Response = S::Response;
@@ -106,18 +110,18 @@ where
     type Future = WaitingFuture<S, R, C>;
 
     #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx).map_err(Into::into)
+    fn poll_ready(inner: &mut S, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        inner.poll_ready(cx).map_err(Into::into)
     }
 
     #[inline]
-    fn call(&mut self, request: R) -> Self::Future {
-        let classify = self.shared.mode.classify.clone();
-        match self.shared.admit(&request) {
+    fn call(shared: &Handle<Self>, inner: &mut S, request: R) -> Self::Future {
+        let classify = shared.mode.classify.clone();
+        match shared.admit(&request) {
             Ok(entry) if entry.must_wait() => {
-                WaitingFuture::parked(Parked::new(entry, &mut self.inner, request), classify)
+                WaitingFuture::parked(Parked::new(entry, false, inner, request), classify)
             }
-            decision => CallFuture::new(decision, || self.inner.call(request), classify).into(),
+            decision => CallFuture::new(decision, || inner.call(request), classify).into(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use crate::control::Outcome;
-use crate::engine::{Blocked, Entry, Wait};
+use crate::engine::{Blocked, Entry};
 
 pin_project! {
     /// The inner service's future. If it is dropped, the call counts as cancelled.
@@ -56,15 +56,15 @@ pub(crate) fn end_call(entry: &mut Option<Entry>, outcome: Outcome) {
 
 /// A request that waits for its turn, with the service that is ready for it.
 pub(crate) struct Parked<S, R> {
-    wait: Wait,
+    wait: Pin<Box<dyn Future<Output = Result<Entry, Blocked>> + Send + Sync>>,
     call: Option<Box<(S, R)>>,
 }
 
 impl<S: Clone, R> Parked<S, R> {
     /// Takes the service that was polled ready, and leaves a clone in its place.
-    pub(crate) fn new(entry: Entry, service: &mut S, request: R) -> Self {
-        let clone = service.clone();
-        Self { wait: entry.wait(), call: Some(Box::new((mem::replace(service, clone), request))) }
+    pub(crate) fn new(entry: Entry, wants_quota: bool, service: &mut S, request: R) -> Self {
+        let ready = mem::replace(service, service.clone());
+        Self { wait: Box::pin(entry.wait(wants_quota)), call: Some(Box::new((ready, request))) }
     }
 }
 

@@ -1,36 +1,11 @@
 //! A resource's counters, and snapshots of them.
 
+mod counters;
 mod histogram;
-mod lane;
 mod resource;
+mod snapshot;
 
-use std::sync::Arc;
-
+pub(crate) use counters::Observation;
 pub use histogram::RtHistogram;
-pub(crate) use lane::Event;
 pub(crate) use resource::{Recorder, Resource};
-
-use crate::window::Counts;
-
-/// A snapshot of one resource's statistics, from [`Sentinel::stats`](crate::Sentinel::stats).
-///
-/// These count requests, whatever their cost. A response time runs from the start of the call,
-/// after any wait, to the head of the response.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// The resource's name.
-    pub resource: Arc<str>,
-    /// Requests that were admitted and have no response yet.
-    pub in_flight: u64,
-    /// The short window: by default, the current half second and the one before it.
-    pub second: Counts,
-    /// The current second and the 59 before it.
-    pub minute: Counts,
-    /// Everything since the engine started.
-    pub total: Counts,
-    /// The response times of the last 50 to 60 seconds.
-    pub minute_rt: RtHistogram,
-    /// The response times since the engine started.
-    pub total_rt: RtHistogram,
-}
+pub use snapshot::Stats;

@@ -1,18 +1,18 @@
 //! A resource's windows, and how the threads' counters get into them.
 //!
-//! Requests write to their own thread's lane. The first event past a bucket edge, or a snapshot,
-//! moves what the lanes have gained into the bucket that was open.
+//! Requests write to their own thread's counters. The first event past a bucket edge, or a
+//! snapshot, moves what those have gained into the bucket that was open.
 
-use std::array;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use super::counters::{Counters, Observation, Sums};
 use super::histogram::RANGES;
-use super::lane::{Event, Lane, Reading};
 use super::{RtHistogram, Stats};
 use crate::clock::{Nanos, SECOND};
-use crate::per_thread::{Counter, PerThread};
+use crate::per_thread::PerThread;
 use crate::sync::{AtomicU64, Mutex};
 use crate::window::{Bucket, Counts, Geometry, LeapArray, Ring};
 
@@ -24,9 +24,13 @@ pub(crate) struct Resource {
     pub(crate) name: Arc<str>,
     /// The next bucket edge of any window.
     edge: AtomicU64,
-    lanes: PerThread<Lane>,
+    /// No later than the last event.
+    active_at: AtomicU64,
+    /// Whether the engine has forgotten the resource, to make room for another.
+    pub(crate) is_retired: AtomicBool,
+    threads: PerThread<Counters>,
     /// For events of requests that began on another thread.
-    visitors: Lane,
+    visitors: Counters,
     flushed: Mutex<Flushed>,
     second: LeapArray,
     minute: LeapArray,
@@ -36,17 +40,20 @@ pub(crate) struct Resource {
 #[derive(Debug, Default)]
 struct Flushed {
     at: Nanos,
-    reading: Reading,
+    sums: Sums,
     total: Counts,
+    total_rt: RtHistogram,
 }
 
 impl Resource {
-    pub(crate) fn new(name: Arc<str>, second: Geometry) -> Self {
+    pub(crate) fn new(name: Arc<str>, second: Geometry, now: Nanos) -> Self {
         Self {
             name,
             edge: AtomicU64::new(0),
-            lanes: PerThread::default(),
-            visitors: Lane::default(),
+            active_at: AtomicU64::new(now),
+            is_retired: false.into(),
+            threads: PerThread::default(),
+            visitors: Counters::default(),
             flushed: Mutex::default(),
             second: LeapArray::new(second),
             minute: LeapArray::new(MINUTE),
@@ -55,25 +62,23 @@ impl Resource {
     }
 
     pub(crate) fn recorder(self: Arc<Self>, thread: usize) -> Recorder {
-        Recorder { lane: self.lanes.get(thread), resource: self }
+        Recorder { own: self.threads.get(thread), resource: self }
     }
 
     pub(crate) fn stats(&self, now: Nanos) -> Stats {
         let mut flushed = self.flushed.lock();
         self.flush(&mut flushed, now);
-        let (total, total_rt) = (flushed.total, RtHistogram(flushed.reading.complete));
+        let Flushed { total, total_rt, .. } = *flushed;
         drop(flushed);
 
-        let add = |sum: [u64; RANGES], (_, more): (_, [u64; RANGES])| {
-            array::from_fn(|range| sum[range] + more[range])
-        };
+        let ranges = self.minute_rt.live(now).map(|(_, ranges)| RtHistogram(ranges));
         Stats {
             resource: self.name.clone(),
             in_flight: total.pass.saturating_sub(total.complete),
             second: self.second.sum(Duration::from_nanos(now)),
             minute: self.minute.sum(Duration::from_nanos(now)),
             total,
-            minute_rt: RtHistogram(self.minute_rt.live(now).fold([0; RANGES], add)),
+            minute_rt: ranges.fold(RtHistogram::default(), |sum, more| sum + more),
             total_rt,
         }
     }
@@ -81,6 +86,16 @@ impl Resource {
     pub(crate) fn history(&self, now: Nanos) -> Vec<Bucket> {
         self.flush(&mut self.flushed.lock(), now);
         self.minute.buckets(Duration::from_nanos(now)).collect()
+    }
+
+    /// Whether nothing is in flight, and nothing has happened for a minute.
+    pub(crate) fn is_idle(&self, now: Nanos) -> bool {
+        let is_quiet = || self.active_at.load(Relaxed) + 60 * SECOND <= now;
+        is_quiet() && {
+            let mut flushed = self.flushed.lock();
+            self.flush(&mut flushed, now);
+            is_quiet() && flushed.total.pass == flushed.total.complete
+        }
     }
 
     #[cold]
@@ -92,30 +107,22 @@ impl Resource {
     }
 
     fn flush(&self, flushed: &mut Flushed, now: Nanos) {
-        let mut reading = Reading::default();
-        self.visitors.read_into(&mut reading);
-        self.lanes.for_each(|lane| lane.read_into(&mut reading));
+        let mut sums = Sums::default();
+        self.visitors.add_to(&mut sums);
+        self.threads.for_each(|counters| counters.add_to(&mut sums));
 
-        let before = &flushed.reading;
-        let complete: [u64; RANGES] =
-            array::from_fn(|range| reading.complete[range] - before.complete[range]);
-        let gained = Counts {
-            pass: reading.pass - before.pass,
-            block: reading.block - before.block,
-            complete: complete.iter().sum(),
-            exception: reading.exception - before.exception,
-            rt_sum: Duration::from_nanos(reading.rt_sum.wrapping_sub(before.rt_sum)),
-            min_rt: reading.min_rt.map(Duration::from_nanos),
-        };
+        let (gained, rts) = sums.since(&flushed.sums);
         if gained != Counts::default() {
             self.second.add(Duration::from_nanos(flushed.at), gained);
             self.minute.add(Duration::from_nanos(flushed.at), gained);
-            self.minute_rt.update(flushed.at, |range, count| count + complete[range]);
+            self.minute_rt.update(flushed.at, |range, count| count + rts.0[range]);
+            self.active_at.store(flushed.at, Relaxed);
         }
 
-        *flushed = Flushed { at: flushed.at.max(now), reading, total: flushed.total + gained };
-        let edge = self.second.geometry().next_edge(flushed.at).min(MINUTE.next_edge(flushed.at));
-        self.edge.store(edge, Release);
+        let at = flushed.at.max(now);
+        *flushed =
+            Flushed { at, sums, total: flushed.total + gained, total_rt: flushed.total_rt + rts };
+        self.edge.store(self.second.geometry().next_edge(at).min(MINUTE.next_edge(at)), Release);
     }
 }
 
@@ -123,20 +130,20 @@ impl Resource {
 #[derive(Debug)]
 pub(crate) struct Recorder {
     pub(crate) resource: Arc<Resource>,
-    lane: Arc<Lane>,
+    own: Arc<Counters>,
 }
 
 impl Recorder {
     /// `at_home` says whether this is the thread that the recorder was made for.
     #[inline]
-    pub(crate) fn record(&self, event: Event, now: Nanos, at_home: bool) {
+    pub(crate) fn record(&self, observation: Observation, now: Nanos, at_home: bool) {
         if now >= self.resource.edge.load(Acquire) {
             self.resource.cross_edge(now);
         }
         if at_home {
-            self.lane.record(event, Counter::add_alone);
+            self.own.record::<true>(observation);
         } else {
-            self.resource.visitors.record(event, Counter::add);
+            self.resource.visitors.record::<false>(observation);
         }
     }
 }

@@ -4,7 +4,7 @@ use super::sample::Ended;
 use super::search::Search;
 use super::watch::{PIONEERS, Watch};
 use crate::clock::{Nanos, SECOND};
-use crate::control::{Ask, End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
+use crate::control::{Context, End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
 
 /// While the service copes, the limit is this, or so many times what is usually in flight. It
 /// bounds the backlog that can build up before the response times tell.
@@ -22,7 +22,7 @@ const PIONEER: u32 = u32::MAX;
 
 /// What a rule asks of its limiter.
 #[derive(Clone, Copy)]
-pub(crate) struct Policy {
+pub(crate) struct Bounds {
     pub(crate) min: u32,
     pub(crate) max: u32,
     /// Whether a signal is over its threshold. With `None`, the limiter judges for itself.
@@ -45,8 +45,8 @@ pub(crate) struct Limiter {
 
 /// The engine keeps one copy of each name, so its address tells resources apart.
 #[inline]
-fn resource(ask: &Ask<'_>) -> usize {
-    ask.request.resource.as_ptr().addr()
+fn resource(cx: &Context<'_>) -> usize {
+    cx.request.resource.as_ptr().addr()
 }
 
 impl Limiter {
@@ -55,34 +55,34 @@ impl Limiter {
     }
 
     #[inline]
-    fn limit(&self, policy: Policy) -> Option<u32> {
+    fn limit(&self, bounds: Bounds) -> Option<u32> {
         let limit = match &self.search {
             Some(search) => search.limit,
-            None if policy.alarm.is_some() => return None,
+            None if bounds.alarm.is_some() => return None,
             None => {
                 let usual = self.watch.usual().filter(|_| !self.watch.is_young());
                 OPEN_LIMIT.0.max(usual.map_or(0, |usual| (OPEN_LIMIT.1 * usual.crowd) as u32))
             }
         };
-        Some(limit.min(policy.max).max(policy.min))
+        Some(limit.min(bounds.max).max(bounds.min))
     }
 
     #[inline]
-    pub(crate) fn check(&mut self, policy: Policy, now: Nanos) -> Verdict {
+    pub(crate) fn check(&mut self, bounds: Bounds, now: Nanos) -> Verdict {
         if self.search.is_some() {
-            self.go_on_searching(policy, now);
+            self.go_on_searching(bounds, now);
         } else {
             let backlog = self.watch.finds_backlog(now, self.in_flight);
-            if policy.alarm.unwrap_or(backlog) {
+            if bounds.alarm.unwrap_or(backlog) {
                 self.start_searching(now, 0);
             }
         }
-        match self.limit(policy) {
+        match self.limit(bounds) {
             Some(limit) if self.in_flight >= limit => {
                 match &mut self.search {
                     Some(search) => search.note_refusal(now),
                     // Meeting a `max` that the user chose is no sign of trouble.
-                    None if limit == policy.max => {}
+                    None if limit == bounds.max => {}
                     None => self.start_searching(now, limit),
                 }
                 Verdict::Refuse(Retry::soon(now))
@@ -109,9 +109,9 @@ impl Limiter {
         }
     }
 
-    fn go_on_searching(&mut self, policy: Policy, now: Nanos) {
-        let (Some(limit), Some(search)) = (self.limit(policy), &mut self.search) else { return };
-        let alarm = policy.alarm == Some(true);
+    fn go_on_searching(&mut self, bounds: Bounds, now: Nanos) {
+        let (Some(limit), Some(search)) = (self.limit(bounds), &mut self.search) else { return };
+        let alarm = bounds.alarm == Some(true);
         // Shedding clears an alarm by itself, so that alone must not open the door again.
         if !alarm && self.in_flight < limit && search.is_over(now, self.in_flight, self.relapses) {
             self.watch.resume(search.unloaded, search.latest);
@@ -132,9 +132,9 @@ impl Limiter {
     }
 
     #[inline]
-    pub(in crate::control) fn take(&mut self, ask: &Ask<'_>) -> Ticket {
-        let now = ask.now;
-        if self.search.is_none() && self.watch.meets_new(resource(ask), self.in_flight) {
+    pub(crate) fn take(&mut self, cx: &Context<'_>) -> Ticket {
+        let now = cx.now;
+        if self.search.is_none() && self.watch.meets_new(resource(cx), self.in_flight) {
             self.pioneers = 0;
         }
         self.in_flight += 1;
@@ -147,19 +147,19 @@ impl Limiter {
         } else {
             NO_GROUP
         };
-        Ticket { due: Stage::Responded, value: u64::from(group) << 32 | u64::from(self.in_flight) }
+        Ticket::new(Stage::Responded, u64::from(group) << 32 | u64::from(self.in_flight))
     }
 
     #[inline]
-    pub(in crate::control) fn release(&mut self, ask: &Ask<'_>, ticket: u64, end: End) {
+    pub(crate) fn release(&mut self, cx: &Context<'_>, ticket: u64, end: End) {
         self.in_flight = self.in_flight.saturating_sub(1);
-        self.moved_at = ask.now;
+        self.moved_at = cx.now;
         let (group, crowd) = ((ticket >> 32) as u32, ticket as u32);
         let call = match end {
             End::Withdrawn | End::Ran { outcome: Some(Outcome::Ignored), .. } => None,
             End::Ran { rt, outcome } => {
                 let served = matches!(outcome, Some(Outcome::Success | Outcome::ClientError));
-                let resource = resource(ask);
+                let resource = resource(cx);
                 (served || !self.is_quick(rt)).then_some(Ended { resource, rt, crowd, served })
             }
         };
@@ -186,7 +186,7 @@ impl Limiter {
         self.in_flight == 0 && (self.pioneers == 0 || now >= self.moved_at + REMEMBER_FOR)
     }
 
-    pub(crate) fn usage(&self, policy: Policy) -> Option<Usage> {
-        Some(Usage { limit: self.limit(policy)?, used: self.in_flight, frees_at: 0 })
+    pub(crate) fn usage(&self, bounds: Bounds) -> Option<Usage> {
+        Some(Usage { limit: self.limit(bounds)?, used: self.in_flight, frees_at: 0 })
     }
 }

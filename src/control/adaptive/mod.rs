@@ -4,6 +4,7 @@
 //! overloaded, whose queue must be short. So a [`Limiter`] leaves the door wide open while it
 //! [watches](watch) for a backlog, and only then [searches](search) for the capacity.
 
+mod control;
 mod limiter;
 mod routes;
 mod sample;
@@ -11,43 +12,5 @@ mod search;
 mod trial;
 mod watch;
 
-pub(super) use limiter::{Limiter, Policy};
-
-use super::{Ask, Control, End, Ticket, Usage, Verdict};
-use crate::clock::Nanos;
-use crate::rule::AdaptiveSpec;
-
-pub(super) struct Adaptive(Policy);
-
-impl Adaptive {
-    pub(super) fn new(spec: &AdaptiveSpec) -> Self {
-        Self(Policy { min: spec.min, max: spec.max, alarm: None })
-    }
-}
-
-impl Control for Adaptive {
-    type State = Limiter;
-
-    #[inline]
-    fn check(&self, limiter: &mut Limiter, ask: &Ask<'_>) -> Verdict {
-        limiter.check(self.0, ask.now)
-    }
-
-    #[inline]
-    fn take(&self, limiter: &mut Limiter, ask: &Ask<'_>) -> Option<Ticket> {
-        Some(limiter.take(ask))
-    }
-
-    #[inline]
-    fn release(&self, limiter: &mut Limiter, ask: &Ask<'_>, ticket: u64, end: End) {
-        limiter.release(ask, ticket, end);
-    }
-
-    fn is_idle(&self, limiter: &Limiter, now: Nanos) -> bool {
-        limiter.is_idle(now)
-    }
-
-    fn usage(&self, limiter: &mut Limiter, _: u32, _: Nanos) -> Option<Usage> {
-        limiter.usage(self.0)
-    }
-}
+pub(crate) use control::Adaptive;
+pub(super) use limiter::{Bounds, Limiter};

@@ -30,7 +30,7 @@ pub(super) enum Cgroup {
 type Lineage = Vec<PathBuf>;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Reading {
+pub(crate) struct CpuTime {
     /// The tightest quota in the lineage, in cores.
     pub(super) quota: Option<f64>,
     /// The place in the lineage of the group with that quota, or else of the process's own.
@@ -55,7 +55,7 @@ impl Cgroup {
     }
 
     /// Quotas are read each time, since a container can be resized while it runs.
-    pub(super) fn read(&self) -> Result<Reading, String> {
+    pub(super) fn read(&self) -> Result<CpuTime, String> {
         let (Self::V1 { cpu: groups, .. } | Self::V2(groups)) = self;
         let (mut quota, mut level) = (None, 0);
         for (at, group) in groups.iter().enumerate() {
@@ -75,7 +75,7 @@ impl Cgroup {
                 micros.parse::<u64>().ok()?.checked_mul(1000)
             })?,
         };
-        Ok(Reading { quota, level, used })
+        Ok(CpuTime { quota, level, used })
     }
 
     fn quota(&self, group: &Path) -> Result<Option<f64>, String> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, thread};
 
 use super::Gauge;
-use super::cgroup::{Cgroup, Reading, parse_file};
+use super::cgroup::{Cgroup, CpuTime, parse_file};
 use crate::clock::{Nanos, SECOND};
 
 fn root() -> Result<&'static Path, String> {
@@ -67,7 +67,7 @@ impl Cpu {
 }
 
 impl Gauge for Cpu {
-    type Memory = Option<(Nanos, Reading)>;
+    type Memory = Option<(Nanos, CpuTime)>;
 
     const EVERY: Nanos = SECOND;
 

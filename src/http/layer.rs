@@ -1,3 +1,5 @@
+//! The layer's settings for HTTP servers.
+
 use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -5,11 +7,11 @@ use std::sync::Arc;
 use axum_core::response::IntoResponse;
 use http::request::Parts;
 
-use super::{LayerBuilder, SentinelLayer};
+use super::{Http, QuotaHeaders, Reply, TrustedProxies};
 use crate::control::Outcome;
 use crate::engine::{Blocked, Sentinel};
-use crate::http::{Http, QuotaHeaders, Reply, TrustedProxies};
 use crate::rule::IntoRules;
+use crate::service::{LayerBuilder, SentinelLayer};
 
 impl SentinelLayer {
     /// A layer with an engine of its own.
@@ -28,7 +30,7 @@ impl SentinelLayer {
 
     /// Starts a layer with named keys, another clock or other settings of the engine.
     pub fn builder(rules: impl IntoRules) -> LayerBuilder {
-        LayerBuilder::new(Sentinel::builder(rules))
+        LayerBuilder { engine: Sentinel::builder(rules), mode: Http::new() }
     }
 
     /// A layer on an engine that other layers, or other code, use too.

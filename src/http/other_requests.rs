@@ -1,9 +1,9 @@
+//! Leaving the default mode, for services that are no HTTP servers.
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Mode, SentinelLayer};
-use crate::control::Outcome;
-use crate::service::{ErrIsException, Requests};
+use crate::service::{ErrIsException, LayerBuilder, Mode, Requests, SentinelLayer};
 
 impl SentinelLayer {
     /// Turns this into a layer for requests of any type, whose resource `name` gives.
@@ -71,15 +71,20 @@ impl SentinelLayer {
     }
 }
 
-impl<R, const WAITS: bool> SentinelLayer<Requests<R, ErrIsException, WAITS>> {
-    /// Decides which results are exceptions. By default, every `Err` is.
-    ///
-    /// A panic is always an exception, and a refusal by an inner layer is always ignored.
-    pub fn classify<T, E, C>(self, classify: C) -> SentinelLayer<Requests<R, C, WAITS>>
-    where
-        C: Fn(&Result<T, E>) -> Outcome + Clone + Send + Sync,
-    {
-        let Requests { resource, readers, .. } = self.shared.mode.clone();
-        SentinelLayer::with_mode(self.sentinel().clone(), Requests { resource, readers, classify })
+impl LayerBuilder {
+    /// See [`SentinelLayer::for_requests`]. Call this before [`key`](Self::key).
+    pub fn for_requests<R>(
+        self,
+        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
+    ) -> LayerBuilder<Requests<R>> {
+        LayerBuilder { engine: self.engine, mode: Requests::new(Arc::new(name)) }
+    }
+
+    /// See [`SentinelLayer::for_waiting_requests`]. Call this before [`key`](Self::key).
+    pub fn for_waiting_requests<R>(
+        self,
+        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
+    ) -> LayerBuilder<Requests<R, ErrIsException, true>> {
+        LayerBuilder { engine: self.engine, mode: Requests::new(Arc::new(name)) }
     }
 }

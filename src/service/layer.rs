@@ -1,19 +1,14 @@
-//! The layer, and its settings in each mode.
-
-mod builder;
-mod http;
-mod requests;
+//! The layer, and the settings that it has in every mode.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-pub use builder::LayerBuilder;
 use tower_layer::Layer;
 
+use super::{ErrIsException, Handle, Mode, Requests, SentinelService, Shared};
+use crate::control::Outcome;
 use crate::engine::Sentinel;
-use crate::http::Http;
-use crate::service::{Handle, Readers, Requests, SentinelService, Shared};
 
 /// Flow control for a tower service: it names each request's resource, enforces the rules, and
 /// keeps statistics.
@@ -41,55 +36,16 @@ use crate::service::{Handle, Readers, Requests, SentinelService, Shared};
 /// ```
 #[derive(Clone)]
 #[must_use]
-pub struct SentinelLayer<M: Mode = Http> {
-    shared: Handle<M>,
-}
-
-/// A mode of [`SentinelLayer`]: [`Http`] or [`Requests`].
-pub trait Mode: Clone + Send + Sync + Sealed {
-    /// What the layer's closures are given.
-    type Request;
-
-    #[doc(hidden)]
-    const CAN_WAIT: bool;
-
-    #[doc(hidden)]
-    fn readers(&mut self) -> &mut Readers<Self::Request>;
-}
-
-/// Other crates can't name this, and so can't add modes.
-pub trait Sealed {}
-
-impl Sealed for Http {}
-
-impl Mode for Http {
-    type Request = ::http::request::Parts;
-
-    const CAN_WAIT: bool = true;
-
-    fn readers(&mut self) -> &mut Readers<Self::Request> {
-        &mut self.readers
-    }
-}
-
-impl<R, C, const WAITS: bool> Sealed for Requests<R, C, WAITS> {}
-
-impl<R, C: Clone + Send + Sync, const WAITS: bool> Mode for Requests<R, C, WAITS> {
-    type Request = R;
-
-    const CAN_WAIT: bool = WAITS;
-
-    fn readers(&mut self) -> &mut Readers<R> {
-        &mut self.readers
-    }
+pub struct SentinelLayer<M: Mode = crate::middleware::Http> {
+    pub(crate) shared: Handle<M>,
 }
 
 impl<M: Mode> SentinelLayer<M> {
-    fn with_mode(sentinel: Sentinel, mode: M) -> Self {
+    pub(crate) fn with_mode(sentinel: Sentinel, mode: M) -> Self {
         Self { shared: Handle::new(Shared { sentinel, mode }) }
     }
 
-    fn set(self, change: impl FnOnce(&mut M)) -> Self {
+    pub(crate) fn set(self, change: impl FnOnce(&mut M)) -> Self {
         let Shared { sentinel, mut mode } = Shared::clone(&self.shared);
         change(&mut mode);
         Self::with_mode(sentinel, mode)
@@ -108,7 +64,7 @@ impl<M: Mode> SentinelLayer<M> {
     /// Supplies a [named key](crate::Key::named) for an engine that exists already: one that is
     /// shared, or whose rules will name the key after a reload.
     ///
-    /// For rules that name it from the start, use [`LayerBuilder::key`].
+    /// For rules that name it from the start, use [`LayerBuilder::key`](crate::LayerBuilder::key).
     pub fn key(
         self,
         name: impl Into<String>,
@@ -117,6 +73,19 @@ impl<M: Mode> SentinelLayer<M> {
         let name = name.into();
         self.sentinel().register_key(&name);
         self.set(|mode| mode.readers().set_key(name, Arc::new(value)))
+    }
+}
+
+impl<R, const WAITS: bool> SentinelLayer<Requests<R, ErrIsException, WAITS>> {
+    /// Decides which results are exceptions. By default, every `Err` is.
+    ///
+    /// A panic is always an exception, and a refusal by an inner layer is always ignored.
+    pub fn classify<T, E, C>(self, classify: C) -> SentinelLayer<Requests<R, C, WAITS>>
+    where
+        C: Fn(&Result<T, E>) -> Outcome + Clone + Send + Sync,
+    {
+        let Requests { resource, readers, .. } = self.shared.mode.clone();
+        SentinelLayer::with_mode(self.sentinel().clone(), Requests { resource, readers, classify })
     }
 }
 

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use super::{Mode, SentinelLayer};
 use crate::clock::Clock;
 use crate::engine::SentinelBuilder;
-use crate::http::Http;
 use crate::rule::RuleError;
-use crate::service::{ErrIsException, Requests};
+use crate::window::Geometry;
 
 /// Sets up a [`SentinelLayer`] together with its engine, and checks the rules against both.
 ///
@@ -24,31 +23,9 @@ use crate::service::{ErrIsException, Requests};
 /// ```
 #[derive(Debug)]
 #[must_use]
-pub struct LayerBuilder<M = Http> {
-    engine: SentinelBuilder,
-    mode: M,
-}
-
-impl LayerBuilder {
-    pub(super) fn new(engine: SentinelBuilder) -> Self {
-        Self { engine, mode: Http::new() }
-    }
-
-    /// See [`SentinelLayer::for_requests`]. Call this before [`key`](Self::key).
-    pub fn for_requests<R>(
-        self,
-        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
-    ) -> LayerBuilder<Requests<R>> {
-        LayerBuilder { engine: self.engine, mode: Requests::new(Arc::new(name)) }
-    }
-
-    /// See [`SentinelLayer::for_waiting_requests`]. Call this before [`key`](Self::key).
-    pub fn for_waiting_requests<R>(
-        self,
-        name: impl Fn(&R) -> Cow<'_, str> + Send + Sync + 'static,
-    ) -> LayerBuilder<Requests<R, ErrIsException, true>> {
-        LayerBuilder { engine: self.engine, mode: Requests::new(Arc::new(name)) }
-    }
+pub struct LayerBuilder<M = crate::middleware::Http> {
+    pub(crate) engine: SentinelBuilder,
+    pub(crate) mode: M,
 }
 
 impl<M: Mode> LayerBuilder<M> {
@@ -71,6 +48,16 @@ impl<M: Mode> LayerBuilder<M> {
     /// See [`SentinelBuilder::max_resources`].
     pub fn max_resources(self, resources: usize) -> Self {
         Self { engine: self.engine.max_resources(resources), ..self }
+    }
+
+    /// See [`SentinelBuilder::max_key_memory`].
+    pub fn max_key_memory(self, bytes: usize) -> Self {
+        Self { engine: self.engine.max_key_memory(bytes), ..self }
+    }
+
+    /// See [`SentinelBuilder::short_window`].
+    pub fn short_window(self, geometry: Geometry) -> Self {
+        Self { engine: self.engine.short_window(geometry), ..self }
     }
 
     /// See [`SentinelBuilder::redis`].

@@ -1,0 +1,55 @@
+use super::{Bounds, Limiter};
+use crate::clock::Nanos;
+use crate::control::{Context, Control, End, Taken, Ticket, Usage, Verdict};
+use crate::rule::AdaptiveSpec;
+use crate::store::{Allowance, Policy, State};
+
+pub(crate) struct Adaptive(Bounds);
+
+/// A limiter, from a key's first request on. A table's free slots must be small.
+#[derive(Default)]
+pub(crate) struct Boxed(Option<Box<Limiter>>);
+
+impl Adaptive {
+    pub(crate) fn new(&AdaptiveSpec { min, max }: &AdaptiveSpec) -> Self {
+        Self(Bounds { min, max, alarm: None })
+    }
+}
+
+impl State for Boxed {
+    const MAX_HEAP_SIZE: usize = size_of::<Limiter>();
+}
+
+impl Policy for Adaptive {
+    type State = Boxed;
+
+    fn is_idle(&self, limiter: &Boxed, now: Nanos) -> bool {
+        limiter.0.as_ref().is_none_or(|limiter| limiter.is_idle(now))
+    }
+
+    /// What other keys' calls have shown says little about this one's.
+    fn leave_shared(&self, _: &Boxed, _: Nanos) -> Option<Boxed> {
+        Some(Boxed::default())
+    }
+}
+
+impl Control for Adaptive {
+    #[inline]
+    fn check(&self, limiter: &mut Allowance<Boxed>, cx: &mut Context<'_>) -> Verdict {
+        limiter.0.get_or_insert_default().check(self.0, cx.now)
+    }
+
+    #[inline]
+    fn take(&self, limiter: &mut Allowance<Boxed>, cx: &mut Context<'_>) -> Taken {
+        Taken::Now(Some(limiter.0.get_or_insert_default().take(cx)))
+    }
+
+    #[inline]
+    fn release(&self, limiter: &mut Allowance<Boxed>, cx: &mut Context<'_>, it: Ticket, end: End) {
+        limiter.0.get_or_insert_default().release(cx, it.value, end);
+    }
+
+    fn peek(&self, limiter: &mut Allowance<Boxed>, _: &mut Context<'_>) -> Option<Usage> {
+        limiter.0.get_or_insert_default().usage(self.0)
+    }
+}

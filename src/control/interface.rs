@@ -1,0 +1,132 @@
+use std::sync::Arc;
+
+use super::{Answer, BreakerState, End, Taken, Ticket, Usage, Verdict};
+use crate::clock::Nanos;
+use crate::rule::KeyValue;
+use crate::store::{Allowance, History, Policy};
+
+/// A way to decide. It sees one allowance at a time, under that allowance's lock.
+pub(crate) trait Control: Policy + Send + Sync + 'static {
+    /// The verdict on every request, if it takes no allowance to know it.
+    const VERDICT: Option<Verdict> = None;
+
+    /// Whether a refusal stays true until its time, unless a ticket is released.
+    const REFUSALS_LAST: bool = false;
+
+    /// Says what the rule wants for the request, and spends nothing.
+    fn check(&self, allowance: &mut Allowance<Self::State>, cx: &mut Context<'_>) -> Verdict;
+
+    /// Spends, once every rule has agreed.
+    fn take(&self, allowance: &mut Allowance<Self::State>, cx: &mut Context<'_>) -> Taken;
+
+    /// Hears what became of a request whose ticket has fallen due.
+    fn release(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>, _: Ticket, _: End) {}
+
+    /// How full the allowance is, where that has a meaning.
+    fn peek(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<Usage> {
+        None
+    }
+
+    fn breaker_state(&self, _: &Self::State) -> Option<BreakerState> {
+        None
+    }
+
+    /// Whether a signal that the rule depends on can't be read.
+    fn is_blind(&self, _: &Self::State) -> bool {
+        false
+    }
+
+    /// How many permits a thread may borrow after a request has taken its own, and until when.
+    /// Only a control that [can take on loan](Self::take_on_loan) is asked.
+    fn lend(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<(u32, Nanos)> {
+        None
+    }
+
+    /// Stands in for `take` under a loan: how much of it the request uses, and its ticket.
+    #[inline]
+    fn take_on_loan(&self, _: &Request<'_>) -> Option<(i64, Option<Ticket>)> {
+        None
+    }
+
+    /// Stands in for `release` under a loan, unless all loans must end for it.
+    #[inline]
+    fn release_on_loan(&self, _: Ticket, _: End) -> Option<i64> {
+        None
+    }
+}
+
+/// What every rule is told about a request.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) now: Nanos,
+    pub(crate) cost: u32,
+    pub(crate) resource: &'a Arc<str>,
+    pub(crate) may_wait: bool,
+    /// The request may yet be withdrawn, so rules must be able to give back what they take.
+    pub(crate) revocable: bool,
+    pub(crate) wants_quota: bool,
+    /// For the steps that have one: what the key was hashed from, and what was waited for.
+    pub(crate) key_values: &'a [(u16, KeyValue)],
+    pub(crate) answers: &'a [(u16, Answer)],
+}
+
+impl<'a> Request<'a> {
+    /// A request that can't wait, or has been decided on already.
+    #[inline]
+    pub(crate) fn new(now: Nanos, cost: u32, resource: &'a Arc<str>) -> Self {
+        let (may_wait, revocable, wants_quota, key_values, answers) = Default::default();
+        Self { now, cost, resource, may_wait, revocable, wants_quota, key_values, answers }
+    }
+}
+
+/// A request, as one control sees it.
+pub(crate) struct Context<'a> {
+    pub(crate) request: &'a Request<'a>,
+    /// The request's time, or the allowance's if that is later.
+    pub(crate) now: Nanos,
+    /// The rule's limit for this request, less what is lent. A wrapper may lower it.
+    pub(crate) limit: u32,
+    /// Whether most of this thread's requests to the rule are for this allowance.
+    pub(crate) is_hot: bool,
+    pub(crate) history: &'a mut History,
+    /// The rule's position among those of the request.
+    pub(crate) step: u16,
+    /// Something to tell the application once no lock is held.
+    pub(crate) notice: Option<Notice>,
+}
+
+#[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only cluster rules ask"))]
+impl<'a> Context<'a> {
+    /// What the key was hashed from, for a cluster rule. It is empty for the common key.
+    pub(crate) fn key_value(&self) -> &'a [u8] {
+        let found = self.request.key_values.iter().find(|(step, _)| *step == self.step);
+        found.map_or(&[], |(_, value)| value.as_bytes())
+    }
+
+    /// What the request has [waited for](Taken::Later), if anything.
+    pub(crate) fn answer<A: 'static>(&self) -> Option<&'a A> {
+        self.request.answers.iter().find(|(step, _)| *step == self.step)?.1.downcast_ref()
+    }
+}
+
+impl Context<'_> {
+    /// Lowers the limit, but not so far that the request could never pass.
+    #[inline]
+    pub(crate) fn lower_limit(&mut self, limit: u32) {
+        self.limit = limit.max(self.request.cost.max(1)).min(self.limit);
+    }
+}
+
+/// Something that happened to a rule during a decision.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Notice {
+    Refused,
+    RefusedInShadow,
+    Breaker(BreakerState),
+    TableFull,
+    MemoryShort,
+    KeyMissing,
+    /// A caller that can't wait has met a rule that has to.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    CannotWait,
+}

@@ -1,0 +1,115 @@
+//! What a control answers, and what it is told when a request ends.
+
+use std::any::Any;
+use std::pin::Pin;
+
+use super::Outcome;
+use crate::clock::{Nanos, SECOND};
+use crate::window::{Span, Tally};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Admit,
+    WaitUntil(Nanos),
+    Refuse(Retry),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Retry {
+    At(Nanos),
+    Never,
+}
+
+impl Retry {
+    /// For rules that can't know when other requests will end.
+    pub(crate) fn soon(now: Nanos) -> Self {
+        Self::At(now + SECOND)
+    }
+}
+
+/// What a request has from a control once all its rules have agreed.
+pub(crate) enum Taken {
+    /// A permit, with a ticket if the control must hear of the request again.
+    Now(Option<Ticket>),
+    /// A place in line. The request waits for the answer, and then puts it to the same control.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    Later(Pending),
+}
+
+/// Only the control that waited for an answer can read it. Dropping it gives back what it holds.
+pub(crate) type Answer = Box<dyn Any + Send + Sync>;
+
+pub(crate) type Pending = Pin<Box<dyn Future<Output = Answer> + Send + Sync>>;
+
+/// What a control wants to be shown again when a request reaches some stage.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) due: Stage,
+    pub(crate) value: u64,
+    /// A second value, for a control that wraps the one that made the ticket.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(crate) outer: Option<u64>,
+}
+
+impl Ticket {
+    pub(crate) const fn new(due: Stage, value: u64) -> Self {
+        Self { due, value, outer: None }
+    }
+}
+
+/// The points in an admitted request's life, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    /// Every rule has agreed, but the request still waits and may be withdrawn.
+    Admitted,
+    Started,
+    /// The head of the response is there.
+    Responded,
+    /// The outcome is known. For gRPC that takes until the trailers.
+    Concluded,
+    /// The response body has ended or was dropped.
+    Ended,
+}
+
+/// What became of a request that held a ticket.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum End {
+    /// It never started.
+    Withdrawn,
+    /// It ran for `rt`. It has no outcome if it was cancelled, or if that is not known yet.
+    Ran { rt: Nanos, outcome: Option<Outcome> },
+}
+
+impl End {
+    /// Whether a permit that is held until the outcome, or until the start, goes back.
+    pub(crate) fn earns_refund(self) -> bool {
+        use Outcome::{Ignored, Success};
+        matches!(self, Self::Withdrawn | Self::Ran { outcome: Some(Success | Ignored), .. })
+    }
+}
+
+/// How full an allowance is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Usage {
+    pub(crate) limit: u32,
+    pub(crate) used: u32,
+    /// When more becomes available, or zero if nothing is known to.
+    pub(crate) frees_at: Nanos,
+}
+
+impl Usage {
+    /// Of a window from which all that has expired is gone.
+    #[inline]
+    pub(crate) fn of(tally: &Tally, span: &Span, limit: u32) -> Self {
+        let one_less = tally.total().min(limit.into()).checked_sub(1);
+        Self {
+            limit,
+            used: tally.total().try_into().unwrap_or(u32::MAX),
+            frees_at: one_less.map_or(0, |target| tally.falls_to(span, target)),
+        }
+    }
+
+    pub(crate) fn remaining(&self) -> u32 {
+        self.limit.saturating_sub(self.used)
+    }
+}

@@ -1,0 +1,171 @@
+//! One decision across all of a request's rules.
+//!
+//! Each gate locks its allowance, gives its verdict, and asks the rest of the chain while it still
+//! holds the lock. It spends only if all agreed. So a refusal spends nothing, and no refusal rests
+//! on a permit that another rule's refusal then gives back.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::extras::{Claim, Extras, Threads};
+use crate::clock::Nanos;
+use crate::control::{BreakerState, End, Notice, Request, Retry, Ticket, Usage, Verdict};
+use crate::rule::Methods;
+use crate::store::Batch;
+
+/// A control and its table, behind one interface for all kinds.
+pub(super) trait Gate: Send + Sync {
+    /// Answers the chain exactly once.
+    fn pass(&self, step: &Step, claim: Claim, chain: &mut Chain<'_>);
+
+    fn release(
+        &self,
+        step: &Step,
+        permit: &(Claim, Ticket),
+        request: &Request<'_>,
+        end: End,
+    ) -> Option<Notice>;
+
+    fn status(&self, limit: u32, now: Nanos) -> GateStatus;
+
+    /// The number of keys, and how often one had no room, if the rule has a key.
+    fn census(&self) -> Option<(u64, u64)>;
+
+    /// Sweeps one more part of the table if that is due, and says whether it did.
+    fn sweep(&self, now: Nanos) -> bool;
+
+    /// Frees all keys.
+    fn clear(&self);
+
+    /// For the rule's next version to take over.
+    fn table(&self) -> Arc<dyn Any + Send + Sync>;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct GateStatus {
+    pub(super) usage: Option<Usage>,
+    pub(super) breaker: Option<BreakerState>,
+    pub(super) is_blind: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Enforce,
+    /// The request is the traffic that a rule relates to: it spends, and is never refused.
+    Count,
+    /// The rule relates to other traffic: it may refuse this request, which spends nothing.
+    Check,
+}
+
+/// A rule as one thread applies it to one resource.
+pub(super) struct Step {
+    pub(super) gate: Arc<dyn Gate>,
+    pub(super) batch: Arc<Batch>,
+    pub(super) methods: Methods,
+    pub(super) role: Role,
+    pub(super) shadow: bool,
+    /// Whether the rule's limit is a quota to tell clients about.
+    pub(super) has_quota: bool,
+    /// Of the rules that refuse, the lowest is named.
+    pub(super) precedence: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Refusal {
+    pub(super) step: u16,
+    /// The latest among all the rules that refused.
+    pub(super) retry: Retry,
+    pub(super) quota: Option<Usage>,
+}
+
+/// What happened at which step, to be reported once no lock is held.
+pub(super) type Notices = SmallVec<[(u16, Notice); 8]>;
+
+pub(super) struct Chain<'a> {
+    pub(super) request: &'a Request<'a>,
+    steps: &'a [Step],
+    rest: &'a [Claim],
+    threads: &'a Threads,
+    pub(super) extras: Option<Box<Extras>>,
+    pub(super) refusal: Option<Refusal>,
+    pub(super) notices: Notices,
+}
+
+impl<'a> Chain<'a> {
+    #[inline]
+    pub(super) fn new(request: &'a Request<'a>, steps: &'a [Step], threads: &'a Threads) -> Self {
+        let (rest, extras, refusal, notices) = Default::default();
+        Self { request, steps, rest, threads, extras, refusal, notices }
+    }
+
+    /// The claims must be in the order of their steps, which is the order of locks.
+    #[inline]
+    pub(super) fn decide(&mut self, claims: &'a [Claim]) {
+        if let Some((claim, rest)) = claims.split_first() {
+            self.rest = rest;
+            let step = &self.steps[usize::from(claim.step)];
+            step.gate.pass(step, *claim, self);
+        }
+    }
+
+    /// Takes one gate's verdict, asks the gates after it, and says whether this one should spend.
+    #[inline(always)]
+    pub(super) fn answer(&mut self, step: &Step, claim: Claim, verdict: Verdict) -> bool {
+        let agrees = matches!(verdict, Verdict::Admit) || self.object(step, claim.step, verdict);
+        self.decide(self.rest);
+        agrees && self.refusal.is_none() && step.role != Role::Check
+    }
+
+    fn object(&mut self, step: &Step, position: u16, verdict: Verdict) -> bool {
+        let retry = match verdict {
+            _ if step.role == Role::Count => return true,
+            Verdict::Admit => return true,
+            Verdict::WaitUntil(_) if step.shadow => return true,
+            Verdict::WaitUntil(time) if self.request.may_wait => {
+                let turn = &mut self.extras().turn;
+                *turn = Some(time).max(*turn);
+                return true;
+            }
+            Verdict::WaitUntil(time) => Retry::At(time),
+            Verdict::Refuse(retry) => retry,
+        };
+        if step.shadow {
+            self.notices.push((position, Notice::RefusedInShadow));
+            return false;
+        }
+        let first = self.refusal.get_or_insert(Refusal { step: position, retry, quota: None });
+        if step.precedence < self.steps[usize::from(first.step)].precedence {
+            first.step = position;
+        }
+        first.retry = first.retry.max(retry);
+        false
+    }
+
+    #[inline]
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_with(|| self.threads.current().new_extras())
+    }
+
+    #[inline]
+    pub(super) fn wants_quota(&self, step: &Step) -> bool {
+        self.request.wants_quota && step.has_quota
+    }
+
+    /// The quota that binds is that of the rule that refused, or else the one with least left.
+    #[inline]
+    pub(super) fn offer_quota(&mut self, position: u16, usage: Usage) {
+        if let Some(refusal) = &mut self.refusal {
+            if refusal.step == position {
+                refusal.quota = Some(usage);
+            }
+            return;
+        }
+        let tightness = |usage: Usage| (u32::MAX - usage.remaining(), usage.frees_at);
+        let quota = &mut self.extras().quota;
+        if quota.is_none_or(|(_, other)| tightness(usage) >= tightness(other)) {
+            *quota = Some((position, usage));
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The decision on one request, and the change from one set of rules to the next.
+
+use std::collections::HashSet;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use foldhash::quality::RandomState;
+use smallvec::SmallVec;
+
+use super::chain::{Chain, Role};
+use super::extras::Claim;
+use super::plan::{Plan, StepRule};
+use super::plan_cache::Plans;
+use super::rule_set::{RuleSet, Services};
+use super::selector::Subject;
+use super::{Attributes, Blocked, Entry, Name};
+use crate::clock::{Nanos, SECOND};
+use crate::control::{Notice, Request};
+use crate::rule::{Fault, Key, KeyValue, Rule, RuleError, Rules};
+use crate::store::COMMON_KEY;
+use crate::sync::Mutex;
+
+/// Aligned, so that cloning a [`Sentinel`](super::Sentinel) does not write to a line that requests
+/// read.
+#[repr(align(64))]
+pub(super) struct Engine {
+    pub(super) plans: Plans,
+    pub(super) services: Services,
+    key_hasher: RandomState,
+    /// When a request should next see whether a table is due for a sweep.
+    sweeps_at: AtomicU64,
+    /// The position of the rule whose turn that is.
+    next_to_sweep: Mutex<usize>,
+    /// Locked for the whole of a reload.
+    pub(super) needs: Mutex<Needs>,
+    pub(super) reload_failures: AtomicU64,
+}
+
+/// What the application has provided, which any rules must make do with.
+pub(super) struct Needs {
+    pub(super) keys: HashSet<String>,
+    can_wait: bool,
+    /// Kept so that a reload frees it, and not whichever request lets go of it last.
+    replaced: Option<Arc<RuleSet>>,
+}
+
+impl Needs {
+    pub(super) fn new(keys: Vec<String>) -> Self {
+        Self { keys: keys.into_iter().collect(), can_wait: true, replaced: None }
+    }
+
+    fn check<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<(), RuleError> {
+        let check = |rule: &Rule| {
+            for (field, key) in rule.keys() {
+                if let Key::Named(name) = key
+                    && !self.keys.contains(name)
+                {
+                    let problem = format!(
+                        "names the key {name:?}, which is not registered; \
+                         add `.key({name:?}, ..)` to the builder"
+                    );
+                    return Err(Fault::new(field, problem));
+                }
+            }
+            let problem = "makes requests wait, which a service wrapped with `for_requests` can't \
+                           do; use `for_waiting_requests`";
+            rule.waits()
+                .filter(|_| !self.can_wait)
+                .map_or(Ok(()), |it| Err(Fault::new(it, problem)))
+        };
+        rules.enumerate().try_for_each(|(at, rule)| check(rule).map_err(|it| it.in_rule(at, rule)))
+    }
+}
+
+impl Engine {
+    pub(super) fn new(plans: Plans, services: Services, needs: Needs) -> Self {
+        let (key_hasher, sweeps_at, next_to_sweep, reload_failures) = Default::default();
+        let needs = Mutex::new(needs);
+        Self { plans, services, key_hasher, sweeps_at, next_to_sweep, needs, reload_failures }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Nanos {
+        self.plans.clock.now()
+    }
+
+    #[inline(always)]
+    pub(super) fn admit(&self, attributes: &impl Attributes) -> Result<Entry, Blocked> {
+        // Read first, so that the processor looks up the plan meanwhile.
+        let now = self.now();
+        let (name, cost) = (attributes.name(), attributes.cost());
+        let plan = self.plans.get(name, attributes);
+        if now >= self.sweeps_at.load(Relaxed) {
+            self.sweep(now);
+        }
+        let (steps, method, may_wait) = (&*plan.steps, attributes.method(), attributes.may_wait());
+
+        // Keys are read first, because the application's closures must not run under a lock.
+        let mut claims = SmallVec::<[Claim; 16]>::new();
+        let mut key_values = SmallVec::<[(u16, KeyValue); 2]>::new();
+        for (step, (at, rule)) in steps.list.iter().zip((0..).zip(&steps.rules)) {
+            if !step.methods.overlaps(method) {
+                continue;
+            }
+            let is_related = step.role == Role::Count;
+            if rule.has_matched.raise() {
+                rule.active.has_matched[usize::from(is_related)].raise();
+            }
+            let allowance = match rule.plain_limit {
+                Some(limit) => Some((COMMON_KEY, limit)),
+                None => self.select(&plan, (at, is_related), name, attributes, &mut key_values),
+            };
+            if let Some((key, limit)) = allowance {
+                claims.push(Claim { key, limit, step: at, is_shared: false });
+            }
+        }
+
+        let request = Request {
+            may_wait,
+            revocable: may_wait && steps.waits.overlaps(method),
+            wants_quota: attributes.wants_quota(),
+            key_values: &key_values,
+            ..Request::new(now, cost, plan.resource())
+        };
+        let mut chain = Chain::new(&request, &steps.list, &steps.threads);
+        chain.decide(&claims);
+        if !chain.notices.is_empty() {
+            plan.report(&chain.notices, now);
+        }
+        let (refusal, extras) = (chain.refusal, chain.extras.take());
+        drop(chain);
+        match refusal {
+            Some(refusal) => Err(Blocked::record(plan, refusal, now)),
+            None => Ok(Entry::new(plan, now, cost, extras)),
+        }
+    }
+
+    /// The key and the limit of the allowance that a request falls under, if the rule applies.
+    #[inline]
+    fn select(
+        &self,
+        plan: &Plan,
+        (at, is_related): (u16, bool),
+        name: Name<'_>,
+        attributes: &impl Attributes,
+        key_values: &mut SmallVec<[(u16, KeyValue); 2]>,
+    ) -> Option<(u64, u32)> {
+        let StepRule { active, counts, .. } = &plan.steps.rules[usize::from(at)];
+        let resource = match name {
+            Name::Route(name) | Name::Given(name) => name,
+            Name::Path(_) => plan.resource(),
+        };
+        let subject =
+            Subject { attributes, resource, pattern: &active.patterns[usize::from(is_related)] };
+        let mut value = active.ledger.as_ref().map(|_| KeyValue::default());
+        // Related traffic counts whoever sends it: the tests choose who is refused.
+        let found = active.selector.select(&subject, !is_related, &self.key_hasher, value.as_mut());
+        if let Some(value) = value.filter(|_| !found.is_lumped) {
+            key_values.push((at, value));
+        }
+
+        if !found.lacks_key {
+            active.state.has_seen_keys.raise();
+            return found.allowance;
+        }
+        counts.lacked_key.fetch_add(1, Relaxed);
+        if found.is_lumped && active.state.has_lumped_requests.raise() {
+            plan.report(&[(at, Notice::KeyMissing)], self.now());
+        }
+        found.allowance
+    }
+
+    /// Sweeps one part of one table. So expired keys are freed even if their rule gets no more
+    /// requests, and no request does much of the work.
+    #[cold]
+    fn sweep(&self, now: Nanos) {
+        let Some(mut next) = self.next_to_sweep.try_lock() else { return };
+        let set = self.plans.rules();
+        let mut keyed = set.rules.iter().enumerate().skip(*next).take(64);
+        match keyed.find(|(_, active)| active.gate.sweep(now)) {
+            Some((at, _)) => *next = at,
+            None if *next + 64 < set.rules.len() => *next += 64,
+            None => {
+                *next = 0;
+                self.sweeps_at.store(now + SECOND, Relaxed);
+            }
+        }
+    }
+
+    /// Returns the number of rules.
+    pub(super) fn install(&self, rules: Rules) -> Result<usize, RuleError> {
+        let mut needs = self.needs.lock();
+        needs.check(rules.iter())?;
+        let old = self.plans.rules();
+        let new = Arc::new(old.next(rules, &self.services)?);
+        self.plans.set_rules(new.clone());
+
+        let kept: HashSet<_> = new.rules.iter().map(|active| active.state.rank).collect();
+        let removed = old.rules.iter().filter(|active| !kept.contains(&active.state.rank));
+        removed.for_each(|active| active.gate.clear());
+        needs.replaced = Some(old);
+        Ok(new.rules.len())
+    }
+
+    /// Refuses, now and in later reloads, the rules that make a request wait.
+    pub(super) fn forbid_waiting(&self) -> Result<(), RuleError> {
+        let mut needs = self.needs.lock();
+        let could_wait = mem::replace(&mut needs.can_wait, false);
+        let checked = needs.check(self.plans.rules().rules.iter().map(|active| &active.rule));
+        checked.inspect_err(|_| needs.can_wait = could_wait)
+    }
+}

@@ -1,0 +1,47 @@
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::per_thread::PerThread;
+use crate::store::Batch;
+use crate::throttle::Throttle;
+
+/// What a rule keeps through a reload, beside its table.
+#[derive(Default)]
+pub(super) struct RuleState {
+    /// The rule's place in the order of locks. The written order would not do: during a reload,
+    /// threads follow two lists at once.
+    pub(super) rank: (u64, usize),
+    pub(super) batches: PerThread<Batch>,
+    pub(super) counts: PerThread<RuleCounts>,
+    pub(super) has_seen_keys: Flag,
+    pub(super) has_lumped_requests: Flag,
+    pub(super) could_not_wait: Flag,
+    pub(super) refusals: Throttle,
+    pub(super) changes: Throttle,
+    pub(super) overflows: Throttle,
+}
+
+/// One thread's part of a rule's status.
+#[derive(Default)]
+pub(super) struct RuleCounts {
+    pub(super) refused: AtomicU64,
+    pub(super) refused_in_shadow: AtomicU64,
+    pub(super) lacked_key: AtomicU64,
+}
+
+/// Written once, so that it costs requests only a read.
+#[derive(Default)]
+pub(super) struct Flag(AtomicBool);
+
+impl Flag {
+    /// Raises the flag, and says whether this call was the one that did.
+    #[inline]
+    pub(super) fn raise(&self) -> bool {
+        !self.is_raised() && !self.0.swap(true, Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn is_raised(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}

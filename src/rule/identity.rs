@@ -1,0 +1,69 @@
+//! What makes a rule the same rule after a reload, after a restart, and on another replica.
+
+use std::mem::{self, Discriminant};
+use std::time::Duration;
+
+use super::{Action, Condition, Key, Pattern, Rule, RuleKind, Signal, Trigger};
+
+/// A rule is known by its shape and its name. One without a name is known by its shape and the
+/// other fields here. Its amounts, its place in the list and the other rules play no part.
+pub(crate) struct Identity<'a> {
+    pub(crate) shape: Shape<'a>,
+    pub(crate) name: Option<&'a str>,
+    /// However it is spelt.
+    pub(crate) pattern: String,
+    pub(crate) period: Option<Duration>,
+    pub(crate) only_failures: bool,
+    pub(crate) tests: [&'a [Condition]; 2],
+    pub(crate) shadow: bool,
+}
+
+/// What a rule's state means. Rules that differ in it never share any.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Shape<'a> {
+    kind: RuleKind,
+    pub(crate) by: Option<&'a Key>,
+    relate: Option<&'a str>,
+    is_paced: bool,
+    counts_slow_calls: bool,
+    signal: Option<Discriminant<Signal>>,
+}
+
+impl<'a> Identity<'a> {
+    /// `pattern` is the rule's own, parsed.
+    pub(crate) fn of(rule: &'a Rule, pattern: &Pattern) -> Self {
+        let (breaker, signal) = match &rule.action {
+            Action::Breaker(breaker) => (Some(breaker), None),
+            Action::System(system) => (None, Some(mem::discriminant(&system.signal))),
+            _ => (None, None),
+        };
+        let limit = rule.limit();
+        Self {
+            shape: Shape {
+                kind: rule.kind(),
+                by: rule.by(),
+                relate: limit.and_then(|limit| limit.relate.as_deref()),
+                is_paced: limit.is_some_and(|limit| limit.is_paced()),
+                counts_slow_calls: breaker
+                    .is_some_and(|it| matches!(it.trigger, Trigger::SlowRatio { .. })),
+                signal,
+            },
+            name: rule.name(),
+            pattern: pattern.canonical(),
+            period: rule.period().or(breaker.map(|breaker| breaker.over)),
+            only_failures: limit.is_some_and(|limit| limit.only_failures),
+            tests: [&rule.scope.when, &rule.scope.unless],
+            shadow: rule.is_shadow(),
+        }
+    }
+
+    /// How likely one rule is an edit of another on the same pattern. The same identity is highest.
+    pub(crate) fn likeness(&self, other: &Self) -> [bool; 6] {
+        let counting = (self.period, self.only_failures) == (other.period, other.only_failures);
+        let (tests, shadow) = (self.tests == other.tests, self.shadow == other.shadow);
+        let mut both = self.tests[0].iter().zip(other.tests[0]);
+        let a_value = both.any(|(a, b)| a.key == b.key && !a.values.is_disjoint(&b.values));
+        let same = counting && tests;
+        [same && shadow, same, counting && a_value, tests && shadow, tests, counting]
+    }
+}

@@ -1,0 +1,128 @@
+//! How an allowance that many threads want stays out of their way.
+//!
+//! It lends each thread a batch of permits, or the right to refuse until some time, and calls the
+//! loans back before any decision that they could change.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::clock::Nanos;
+use crate::sync::{Mutex, MutexGuard};
+
+/// The lead over all other keys together that makes a key hot, and the most that it can have.
+const HOT_LEAD: (u32, u32) = (24, 48);
+
+/// What a loan holds for: an allowance, and the limit and the version of the rules that made it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub(crate) key: u64,
+    pub(crate) limit: u32,
+    pub(crate) version: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Loan {
+    pub(crate) terms: Terms,
+    /// A loan of no permits says that the allowance is spent until it expires.
+    pub(crate) permits: u32,
+    pub(crate) expires: Nanos,
+    /// Below zero if more slots in flight came back than were taken.
+    used: i64,
+    last_use: Nanos,
+}
+
+impl Loan {
+    pub(crate) fn new(terms: Terms, permits: u32, now: Nanos, expires: Nanos) -> Self {
+        Self { terms, permits, expires, used: 0, last_use: now }
+    }
+
+    #[inline]
+    pub(crate) fn holds_for(&self, terms: Terms, now: Nanos) -> bool {
+        self.terms == terms && now < self.expires
+    }
+
+    #[inline]
+    pub(crate) fn covers(&self, uses: i64) -> bool {
+        self.used + uses <= self.permits.into()
+    }
+
+    #[inline]
+    pub(crate) fn spend(&mut self, now: Nanos, uses: i64) {
+        self.used += uses;
+        self.last_use = self.last_use.max(now);
+    }
+}
+
+/// One thread's loan from one rule, for the key that most of its requests have.
+#[derive(Debug, Default)]
+pub(crate) struct Batch {
+    leader: AtomicU64,
+    lead: AtomicU32,
+    /// Locked after its rule's table, and before those of later rules.
+    loan: Mutex<Option<Loan>>,
+}
+
+impl Batch {
+    /// Counts a request in a majority vote (Boyer and Moore), and says whether its key is hot.
+    #[inline]
+    pub(crate) fn vote(&self, key: u64) -> bool {
+        let lead = self.lead.load(Relaxed);
+        let leads = self.leader.load(Relaxed) == key;
+        match lead {
+            _ if leads => self.lead.store((lead + 1).min(HOT_LEAD.1), Relaxed),
+            0 => self.leader.store(key, Relaxed),
+            _ => self.lead.store(lead - 1, Relaxed),
+        }
+        leads && lead >= HOT_LEAD.0
+    }
+
+    #[inline]
+    pub(crate) fn is_hot(&self, key: u64) -> bool {
+        self.leader.load(Relaxed) == key && self.lead.load(Relaxed) >= HOT_LEAD.0
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Option<Loan>> {
+        self.loan.lock()
+    }
+}
+
+/// The loans that the keys of one shard have made, as they were when made.
+#[derive(Default)]
+pub(crate) struct Loans(Vec<(Loan, Arc<Batch>)>);
+
+impl Loans {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The permits of `key` that are out, used or not.
+    pub(crate) fn lent(&self, key: u64) -> u32 {
+        let loans = self.0.iter().filter(|(loan, _)| loan.terms.key == key);
+        loans.fold(0, |sum, (loan, _)| loan.permits.saturating_add(sum))
+    }
+
+    /// Does nothing if the batch has a loan already.
+    pub(crate) fn lend(&mut self, batch: &Arc<Batch>, loan: Loan) {
+        let mut held = batch.lock();
+        if held.is_none() {
+            *held = Some(loan);
+            self.0.push((loan, batch.clone()));
+        }
+    }
+
+    /// Ends the loans that `is_due` picks, and passes on each one's key, last use and uses.
+    pub(crate) fn recall(
+        &mut self,
+        is_due: impl Fn(&Loan, &Arc<Batch>) -> bool,
+        mut count: impl FnMut(u64, Nanos, i64),
+    ) {
+        for (_, batch) in self.0.extract_if(.., |(loan, batch)| is_due(loan, batch)) {
+            if let Some(loan) = batch.lock().take() {
+                count(loan.terms.key, loan.last_use, loan.used);
+            }
+        }
+    }
+}

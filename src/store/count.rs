@@ -1,0 +1,223 @@
+//! A key's sliding window, packed into two words.
+
+use std::mem;
+
+use super::history::Position;
+use super::{History, Room};
+use crate::clock::Nanos;
+use crate::window::{Span, Tally, TallyBucket};
+
+/// Enough that a list does not grow under the default windows.
+const USUAL_BUCKETS: usize = 27;
+
+/// A [`Tally`] in the least room. Adding to it touches nothing but itself and the log's tail.
+#[derive(Debug)]
+pub(crate) enum Count {
+    /// A key that has come in one bucket.
+    One { last: Nanos, count: u32 },
+    /// The newest bucket, and a link to the others in the shard's [`History`]. `total` still
+    /// includes those that have expired since it was last read.
+    Linked { last: Nanos, count: u16, total: u16, previous: Position },
+    /// A key that is read often, or whose counts are large.
+    Unpacked(Box<Tally>),
+}
+
+impl Default for Count {
+    fn default() -> Self {
+        Self::One { last: 0, count: 0 }
+    }
+}
+
+impl Count {
+    /// No less than the count, and known without a look at the history.
+    #[inline]
+    pub(crate) fn upper_bound(&self) -> u64 {
+        match self {
+            Self::One { count, .. } => (*count).into(),
+            Self::Linked { total, .. } => (*total).into(),
+            Self::Unpacked(tally) => tally.total(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn newest(&self) -> TallyBucket {
+        match *self {
+            Self::One { last, count } => TallyBucket { last, count: count.into() },
+            Self::Linked { last, count, .. } => TallyBucket { last, count: count.into() },
+            Self::Unpacked(ref tally) => tally.newest(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self, span: &Span, now: Nanos) -> bool {
+        self.upper_bound() == 0 || span.expiry(self.newest().last) <= now
+    }
+
+    #[inline]
+    pub(crate) fn heap_size(&self) -> usize {
+        match self {
+            Self::Unpacked(tally) => size_of::<Tally>() + tally.heap_size(),
+            _ => 0,
+        }
+    }
+
+    /// Counts events that happened at `time`.
+    #[inline]
+    pub(crate) fn add(&mut self, history: &mut History, span: &Span, time: Nanos, added: u32) {
+        if added == 0 || self.add_packed(history, span, time, added).is_some() {
+            return;
+        }
+        self.edit(history, span, time, |tally, buckets| tally.add(buckets, time, added.into()));
+    }
+
+    /// Gives `None`, and changes nothing, unless this is the usual case.
+    #[inline]
+    fn add_packed(
+        &mut self,
+        history: &mut History,
+        span: &Span,
+        time: Nanos,
+        added: u32,
+    ) -> Option<()> {
+        let (last, count, total, previous) = match *self {
+            Self::One { last, count } => (last, count, count, Position::default()),
+            Self::Linked { last, count, total, previous } => {
+                (last, count.into(), total.into(), previous)
+            }
+            Self::Unpacked(_) => return None,
+        };
+        if total == 0 || span.expiry(last) <= time {
+            *self = Self::One { last: time, count: added };
+            return Some(());
+        }
+        let is_open = last >= history.affordable(span).start(time);
+        if history.room < Room::Plenty {
+            history.has_merged |= is_open && last < span.start(time);
+        }
+        if is_open && count == total {
+            *self = Self::One { last: last.max(time), count: count.saturating_add(added) };
+            return Some(());
+        }
+        let total = u16::try_from(total.saturating_add(added)).ok()?;
+        let (count, previous) = match count {
+            _ if is_open => (count + added, previous),
+            0 => (added, previous),
+            _ => (added, history.push(span, last, count as u16, previous)),
+        };
+        *self = Self::Linked { last: last.max(time), count: count as u16, total, previous };
+        Some(())
+    }
+
+    /// Takes back events that were counted at `time`, unless they are forgotten already.
+    pub(crate) fn remove(&mut self, history: &mut History, span: &Span, time: Nanos, removed: u32) {
+        let is_in_newest = (time..span.next_edge(time)).contains(&self.newest().last);
+        match self {
+            Self::One { count, .. } if is_in_newest => *count -= removed.min(*count),
+            Self::One { .. } => {}
+            Self::Linked { count, total, .. } if is_in_newest => {
+                let taken = removed.min((*count).into()) as u16;
+                (*count, *total) = (*count - taken, *total - taken);
+            }
+            _ => {
+                self.edit(history, span, time, |tally, _| tally.remove(span, time, removed.into()));
+            }
+        }
+    }
+
+    /// The buckets that are live at `now`.
+    #[inline]
+    pub(crate) fn read<'a>(
+        &'a mut self,
+        history: &'a mut History,
+        span: &Span,
+        now: Nanos,
+    ) -> &'a Tally {
+        match self {
+            Self::Unpacked(tally) => {
+                tally.expire(span, now);
+                tally
+            }
+            packed => {
+                packed.lay_out(history, span, now);
+                &history.scratch
+            }
+        }
+    }
+
+    /// Gives the key a list of its own, which is quicker to read, if memory is plentiful.
+    pub(crate) fn unpack(&mut self, history: &mut History, span: &Span, now: Nanos) {
+        if !matches!(self, Self::Unpacked(_)) && history.room == Room::Plenty {
+            let mut tally = Tally::with_capacity(USUAL_BUCKETS);
+            self.read(history, span, now).buckets().rev().for_each(|it| tally.add_oldest(it));
+            *self = Self::Unpacked(tally.into());
+        }
+    }
+
+    /// Moves the buckets to another history, in which they are merged if it is short of room.
+    pub(super) fn repack(&mut self, from: &mut History, to: &mut History, span: &Span, now: Nanos) {
+        if !matches!(self, Self::One { .. }) {
+            *self = Self::pack(self.read(from, span, now), to, span);
+        }
+    }
+
+    /// Copies a packed count into the scratch tally, and drops what has expired from its total.
+    fn lay_out(&mut self, history: &mut History, span: &Span, now: Nanos) {
+        history.scratch.clear();
+        let (mut bucket, bound) = (self.newest(), self.upper_bound());
+        let mut link =
+            if let Self::Linked { previous, .. } = *self { Some(previous) } else { None };
+        while now < span.expiry(bucket.last) {
+            history.scratch.add_oldest(bucket);
+            // Links don't say where a key's buckets end. Its total does.
+            let left = bound - history.scratch.total();
+            let older = link.filter(|_| left > 0).and_then(|at| history.get(at, bucket.last));
+            let Some((older, previous)) = older else { break };
+            (bucket, link) =
+                (TallyBucket { count: older.count.min(left), ..older }, Some(previous));
+        }
+        match (history.scratch.total(), self) {
+            (0, emptied) => *emptied = Self::default(),
+            (live, Self::Linked { total, .. }) => *total = live as u16,
+            _ => {}
+        }
+    }
+
+    /// Lets `change` work on the whole tally, which it is given with the buckets to count in.
+    #[inline(never)]
+    fn edit(
+        &mut self,
+        history: &mut History,
+        span: &Span,
+        now: Nanos,
+        change: impl FnOnce(&mut Tally, &Span),
+    ) {
+        let buckets = history.affordable(span);
+        if let Self::Unpacked(tally) = self {
+            tally.expire(span, now);
+            let last = tally.newest().last;
+            change(tally, &buckets);
+            if history.room < Room::Plenty {
+                history.has_merged |= (buckets.start(now)..span.start(now)).contains(&last);
+            }
+            return;
+        }
+        self.lay_out(history, span, now);
+        let mut tally = mem::take(&mut history.scratch);
+        change(&mut tally, &buckets);
+        *self = Self::pack(&tally, history, span);
+        history.scratch = tally;
+    }
+
+    fn pack(tally: &Tally, history: &mut History, span: &Span) -> Self {
+        let mut packed = Self::default();
+        for TallyBucket { last, count } in tally.buckets() {
+            let count = count.try_into().unwrap_or(u32::MAX);
+            if packed.add_packed(history, span, last, count).is_none() {
+                let (mut list, buckets) = (Tally::default(), history.affordable(span));
+                tally.buckets().for_each(|bucket| list.add(&buckets, bucket.last, bucket.count));
+                return Self::Unpacked(Box::new(list));
+            }
+        }
+        packed
+    }
+}

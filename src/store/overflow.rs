@@ -1,0 +1,129 @@
+//! The keys that a table has no room for. They can be refused too early, but never too late.
+//!
+//! Rules that count are kept to their bound by a [`Sketch`]. For the others, keys share a fixed
+//! number of allowances. Either way a key takes what it has spent along when room comes free, and
+//! from then on adds nothing here, so the overflow empties once a flood is over.
+
+use super::budget::Share;
+use super::shard::Shard;
+use super::sketch::Sketch;
+use super::{Allowance, Counting, History, Lookup, Place, Policy, Room, State, Visit};
+use crate::clock::Nanos;
+
+/// The size of a generation of the sketch, for each key that the table has room for.
+const SKETCH_BYTES_PER_KEY: usize = 8;
+const SKETCH_BYTES: (usize, usize) = (16 << 10, 16 << 20);
+/// As many as one shard can hold without a pause.
+const MAX_SHARED: usize = 8192;
+
+#[derive(Default)]
+pub(super) struct Overflow<S> {
+    sketch: Sketch,
+    shared: Shard<S>,
+    /// How many allowances keys are spread over. It changes only while none is in use.
+    spread: u64,
+    /// For the allowances that are made up from counts, and then dropped.
+    scratch: History,
+    pub(super) uses: u64,
+}
+
+impl<S: State> Overflow<S> {
+    const SHARED_SIZE: usize = 3 * size_of::<(u64, Allowance<S>)>() + S::MAX_HEAP_SIZE + 256;
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.sketch.is_empty() && self.spread == 0
+    }
+
+    /// Shared allowances are paid for in advance, since they can't be turned away.
+    pub(super) fn size(&self) -> usize {
+        self.sketch.heap_size() + self.spread as usize * Self::SHARED_SIZE
+    }
+
+    fn shared_key(&self, key: u64) -> u64 {
+        ((key >> 1) % self.spread.max(1) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
+    /// The allowance that a key takes into the table, unless it must stay here for now.
+    pub(super) fn leave(
+        &self,
+        policy: &impl Policy<State = S>,
+        lookup: &Lookup,
+        history: &mut History,
+    ) -> Option<Allowance<S>> {
+        let mut state = match self.shared.find(self.shared_key(lookup.key)) {
+            Some(at) => policy.leave_shared(&self.shared.slots[at].1, lookup.now)?,
+            None => S::default(),
+        };
+        if let Some(counting) = policy.counting() {
+            for bucket in self.sketch.counts(lookup.key, counting, lookup.now) {
+                policy.add_counted(&mut state, history, bucket, lookup);
+            }
+        }
+        Some(Allowance::Bare(state))
+    }
+
+    /// Lets `work`, which returns what it has spent, decide on a key that has no room.
+    pub(super) fn visit(
+        &mut self,
+        policy: &impl Policy<State = S>,
+        lookup: &Lookup,
+        share: &Share,
+        work: impl FnOnce(Visit<'_, S>) -> u32,
+    ) {
+        match policy.counting().filter(|_| !lookup.is_shared) {
+            Some(counting) => self.visit_counted(policy, lookup, counting, share, work),
+            None => self.visit_shared(lookup, share, work),
+        }
+    }
+
+    fn visit_counted(
+        &mut self,
+        policy: &impl Policy<State = S>,
+        lookup @ &Lookup { key, now, .. }: &Lookup,
+        counting: Counting,
+        share: &Share,
+        work: impl FnOnce(Visit<'_, S>) -> u32,
+    ) {
+        self.sketch.expire(counting, now);
+        let (history, mut state, mut last) = (&mut self.scratch, S::default(), 0);
+        history.room = Room::Nothing;
+        for bucket in self.sketch.counts(key, counting, now) {
+            policy.add_counted(&mut state, history, bucket, lookup);
+            last = bucket.last;
+        }
+        let place = Place::Counted { clear_at: Sketch::clear_at(last, counting) };
+        let allowance = &mut Allowance::Bare(state);
+        let spent = work(Visit { allowance, history, loans: None, now, place });
+        if spent > 0 {
+            let wanted = lookup.max_keys as usize * SKETCH_BYTES_PER_KEY;
+            let bytes = wanted.clamp(SKETCH_BYTES.0, SKETCH_BYTES.1).min(share.spare());
+            self.sketch.add(key, spent, counting, now, bytes);
+        }
+    }
+
+    fn visit_shared(
+        &mut self,
+        lookup: &Lookup,
+        share: &Share,
+        work: impl FnOnce(Visit<'_, S>) -> u32,
+    ) {
+        if self.spread == 0 {
+            self.spread = (share.spare() / Self::SHARED_SIZE).clamp(1, MAX_SHARED) as u64;
+        }
+        let (key, shard) = (self.shared_key(lookup.key), &mut self.shared);
+        let at = shard.find(key).unwrap_or_else(|| shard.insert(key, Allowance::default()));
+        shard.now = shard.now.max(lookup.now);
+        let (allowance, history) = (&mut shard.slots[at].1, &mut shard.history);
+        work(Visit { allowance, history, loans: None, now: shard.now, place: Place::Shared });
+    }
+
+    pub(super) fn sweep(&mut self, policy: &impl Policy<State = S>, now: Nanos) {
+        if let Some(counting) = policy.counting() {
+            self.sketch.expire(counting, now);
+        }
+        self.shared.sweep(policy, now);
+        if self.shared.len == 0 {
+            (self.shared, self.spread) = (Shard::default(), 0);
+        }
+    }
+}

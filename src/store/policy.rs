@@ -1,0 +1,118 @@
+//! What passes between a table and its rule.
+
+use super::{Allowance, History, Loans, State};
+use crate::clock::Nanos;
+use crate::window::{Span, TallyBucket};
+
+/// What a table needs to know of its rule, whose settings can change while the table lives.
+pub(crate) trait Policy {
+    type State: State;
+
+    /// Whether the state says no more than a new one would, so that its key can be forgotten.
+    fn is_idle(&self, state: &Self::State, now: Nanos) -> bool;
+
+    /// The window of the state's [counts](State::counts), if it has any.
+    fn span(&self) -> Option<&Span> {
+        None
+    }
+
+    /// Takes in the uses of a loan that has ended.
+    fn add_batch(&self, _: &mut Self::State, _: &mut History, _last_use: Nanos, _uses: i64) {}
+
+    /// How to limit keys that have no room by counting them. With `None`, they share allowances.
+    fn counting(&self) -> Option<Counting> {
+        None
+    }
+
+    /// Has a new state spend what its key was [counted](Self::counting) for, oldest first.
+    fn add_counted(&self, _: &mut Self::State, _: &mut History, _: TallyBucket, _: &Lookup) {}
+
+    /// The state that a key starts with when it leaves a shared allowance, unless it must stay.
+    fn leave_shared(&self, shared: &Self::State, now: Nanos) -> Option<Self::State> {
+        self.is_idle(shared, now).then(Self::State::default)
+    }
+}
+
+/// A control around another. It keeps its own state in an [`Extension`](super::Extension), so the
+/// table treats it as it would the inner one.
+pub(crate) trait Wrapper {
+    type Inner: Policy;
+
+    fn inner(&self) -> &Self::Inner;
+}
+
+impl<W: Wrapper> Policy for W {
+    type State = <W::Inner as Policy>::State;
+
+    fn is_idle(&self, state: &Self::State, now: Nanos) -> bool {
+        self.inner().is_idle(state, now)
+    }
+
+    fn span(&self) -> Option<&Span> {
+        self.inner().span()
+    }
+
+    fn add_batch(&self, state: &mut Self::State, history: &mut History, time: Nanos, uses: i64) {
+        self.inner().add_batch(state, history, time, uses);
+    }
+
+    fn counting(&self) -> Option<Counting> {
+        self.inner().counting()
+    }
+
+    fn add_counted(
+        &self,
+        state: &mut Self::State,
+        log: &mut History,
+        it: TallyBucket,
+        at: &Lookup,
+    ) {
+        self.inner().add_counted(state, log, it, at);
+    }
+
+    fn leave_shared(&self, shared: &Self::State, now: Nanos) -> Option<Self::State> {
+        self.inner().leave_shared(shared, now)
+    }
+}
+
+/// A window that keeps a key within its rule's bound.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Counting {
+    pub(crate) period: Nanos,
+    /// The most that any key may spend in it.
+    pub(crate) most: u32,
+}
+
+/// The allowance that is wanted, and when.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lookup {
+    pub(crate) key: u64,
+    pub(crate) limit: u32,
+    pub(crate) now: Nanos,
+    pub(crate) max_keys: u32,
+    /// Whether it is the shared one, whatever room there is now.
+    pub(crate) is_shared: bool,
+}
+
+/// Where a key's allowance was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Own,
+    /// With other keys that have no room.
+    Shared,
+    /// Made up for this visit from the key's counts, all of which have expired by `clear_at`.
+    Counted {
+        clear_at: Nanos,
+    },
+}
+
+/// An allowance while it is locked.
+pub(crate) struct Visit<'a, S> {
+    pub(crate) allowance: &'a mut Allowance<S>,
+    pub(crate) history: &'a mut History,
+    /// Only an allowance that is in the table already can lend.
+    pub(crate) loans: Option<&'a mut Loans>,
+    /// The time to use, which never goes back.
+    pub(crate) now: Nanos,
+    pub(crate) place: Place,
+}

@@ -1,0 +1,247 @@
+//! The allowances of one rule.
+//!
+//! A live key is never evicted, or a flood of new keys would reset everyone's limits. Keys for which
+//! there is no room go to the [overflow](super::overflow).
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::budget::Share;
+use super::overflow::Overflow;
+use super::shard::{self, Shard};
+use super::tree::{Leaf, Tree};
+use super::{Allowance, Budget, Lookup, Place, Policy, Room, State, Visit};
+use crate::clock::{Nanos, SECOND};
+use crate::sync::Mutex;
+
+/// The key of all requests to a rule without one, and of those that lack a rule's key.
+pub(crate) const COMMON_KEY: u64 = 1;
+
+pub(crate) const SWEEP_EVERY: Nanos = 10 * SECOND;
+const SWEEP_WHEN_FULL_EVERY: Nanos = SECOND / 10;
+/// A sweep that merges buckets takes longer, and there is less to gain by the next.
+const SWEEP_WHEN_SHORT_EVERY: Nanos = 2 * SECOND;
+/// How many shards a new key may sweep to make room for itself.
+const MAX_SWEEPS_FOR_A_KEY: usize = 4;
+
+/// The key for a value with this hash, which must be one that clients can't predict.
+#[inline]
+pub(crate) fn table_key(hash: u64) -> u64 {
+    hash | 1
+}
+
+pub(crate) struct Table<S> {
+    tree: Tree<S>,
+    /// `None` for a rule without a key, whose one allowance always has room.
+    bounds: Option<Box<Bounds<S>>>,
+}
+
+/// Apart from the tree, which requests only read.
+struct Bounds<S> {
+    share: Share,
+    len: AtomicUsize,
+    /// Locked after a shard.
+    overflow: Mutex<Overflow<S>>,
+    has_overflow: AtomicBool,
+    /// The first key of the next shard to sweep, while a round of sweeps is under way.
+    cursor: Mutex<Option<u64>>,
+    /// When the last round began, once it is over.
+    swept_at: AtomicU64,
+    round_began: AtomicU64,
+}
+
+impl<S: State> Table<S> {
+    /// A table for one allowance, under [`COMMON_KEY`].
+    pub(crate) fn single() -> Self {
+        let tree = Tree::default();
+        let mut leaf = tree.lock(COMMON_KEY);
+        // The second slot is the free one at which a search ends.
+        leaf.shard.slots = [(COMMON_KEY, Allowance::default()), Default::default()].into();
+        drop(leaf);
+        Self { tree, bounds: None }
+    }
+
+    pub(crate) fn keyed(budget: Arc<Budget>) -> Self {
+        let bounds = Bounds {
+            share: Share::new(budget),
+            len: 0.into(),
+            overflow: Mutex::default(),
+            has_overflow: false.into(),
+            cursor: Mutex::default(),
+            swept_at: 0.into(),
+            round_began: 0.into(),
+        };
+        Self { tree: Tree::default(), bounds: Some(bounds.into()) }
+    }
+
+    #[inline]
+    pub(crate) fn is_keyed(&self) -> bool {
+        self.bounds.is_some()
+    }
+
+    /// Locks an allowance for `work`, which returns what it has spent. Says whether a lack of
+    /// memory cost the key any precision.
+    #[inline]
+    pub(crate) fn visit(
+        &self,
+        policy: &impl Policy<State = S>,
+        lookup: &Lookup,
+        work: impl FnOnce(Visit<'_, S>) -> u32,
+    ) -> bool {
+        let mut leaf = self.tree.lock(lookup.key);
+        match leaf.shard.find(lookup.key) {
+            Some(at) if !lookup.is_shared => self.visit_slot(&mut leaf.shard, at, lookup.now, work),
+            _ => self.visit_absent(leaf, policy, lookup, work),
+        }
+    }
+
+    #[inline]
+    fn visit_slot(
+        &self,
+        shard: &mut Shard<S>,
+        at: usize,
+        now: Nanos,
+        work: impl FnOnce(Visit<'_, S>) -> u32,
+    ) -> bool {
+        shard.now = shard.now.max(now);
+        let (allowance, history) = (&mut shard.slots[at].1, &mut shard.history);
+        let before = allowance.heap_size() + history.heap_size();
+        let loans = Some(&mut shard.loans);
+        work(Visit { allowance, history, loans, now: shard.now, place: Place::Own });
+
+        let after = allowance.heap_size() + history.heap_size();
+        if (after != before || history.room < Room::Plenty)
+            && let Some(bounds) = &self.bounds
+        {
+            bounds.share.resize(before, after);
+            history.room = bounds.share.room();
+            return mem::take(&mut history.has_merged);
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn visit_absent<'a>(
+        &'a self,
+        mut leaf: Leaf<'a, S>,
+        policy: &impl Policy<State = S>,
+        lookup: &Lookup,
+        work: impl FnOnce(Visit<'_, S>) -> u32,
+    ) -> bool {
+        let bounds = self.bounds.as_deref().expect("a single allowance is never absent");
+        let is_full = || bounds.len.load(Relaxed) >= lookup.max_keys as usize;
+        let is_short = || bounds.share.room() < Room::NewKeys;
+        let (every, sweeps) = match bounds.share.room() {
+            Room::Plenty => (SWEEP_WHEN_FULL_EVERY, MAX_SWEEPS_FOR_A_KEY),
+            _ => (SWEEP_WHEN_SHORT_EVERY, 1),
+        };
+        if (is_full() || is_short()) && !lookup.is_shared && bounds.is_due(lookup.now, every) {
+            drop(leaf);
+            (0..sweeps).all(|_| self.sweep(policy, lookup.now, every) && is_full());
+            leaf = self.tree.lock(lookup.key);
+            if let Some(at) = leaf.shard.find(lookup.key) {
+                return self.visit_slot(&mut leaf.shard, at, lookup.now, work);
+            }
+        }
+
+        let shard = &mut *leaf.shard;
+        shard.now = shard.now.max(lookup.now);
+        shard.history.room = bounds.share.room();
+        let (lookup, before) = (&Lookup { now: shard.now, ..*lookup }, shard.own_size());
+        let is_short = shard.history.room < Room::NewKeys;
+        let allowance = match () {
+            () if lookup.is_shared || is_short || is_full() => None,
+            // Only a key of this shard can matter, and it overflowed under this lock.
+            () if !bounds.has_overflow.load(Relaxed) => Some(Allowance::default()),
+            () => bounds.overflow.lock().leave(policy, lookup, &mut shard.history),
+        };
+        let Some(mut allowance) = allowance else {
+            bounds.with_overflow(|overflow| {
+                overflow.uses += u64::from(!lookup.is_shared);
+                overflow.visit(policy, lookup, &bounds.share, work);
+            });
+            return is_short && !lookup.is_shared;
+        };
+
+        let (history, now) = (&mut shard.history, lookup.now);
+        work(Visit { allowance: &mut allowance, history, loans: None, now, place: Place::Own });
+        let (mut heap_size, has_merged) = (0, mem::take(&mut history.has_merged));
+        if !shard::is_idle(policy, &allowance, now) {
+            heap_size = allowance.heap_size();
+            shard.insert(lookup.key, allowance);
+            bounds.len.fetch_add(1, Relaxed);
+        }
+        bounds.share.resize(before, shard.own_size() + heap_size);
+        if let Some((before, after)) = leaf.split(policy) {
+            bounds.share.resize(before, after);
+        }
+        has_merged
+    }
+
+    /// Sweeps the next shard, unless the last round began less than `every` ago. Says if it did.
+    pub(crate) fn sweep(&self, policy: &impl Policy<State = S>, now: Nanos, every: Nanos) -> bool {
+        let Some(bounds) = self.bounds.as_deref() else { return false };
+        let cursor = bounds.cursor.try_lock().filter(|_| bounds.is_due(now, every));
+        let Some(mut cursor) = cursor else { return false };
+        let key = cursor.unwrap_or_else(|| {
+            bounds.round_began.store(now, Relaxed);
+            0
+        });
+        let mut leaf = self.tree.lock(key);
+        let (len, size) = (leaf.shard.len, leaf.shard.size());
+        leaf.shard.history.room = bounds.share.room();
+        leaf.shard.sweep(policy, now);
+        bounds.len.fetch_sub(len - leaf.shard.len, Relaxed);
+        bounds.share.resize(size, leaf.shard.size());
+
+        *cursor = leaf.first_key_after(key);
+        drop(leaf);
+        if cursor.is_none() {
+            bounds.with_overflow(|overflow| overflow.sweep(policy, now));
+            bounds.swept_at.store(bounds.round_began.load(Relaxed), Relaxed);
+        }
+        true
+    }
+
+    /// Frees every key, so that the last request to let go of the table does not have to.
+    pub(crate) fn clear(&self) {
+        let Some(bounds) = &self.bounds else { return };
+        for mut leaf in self.tree.leaves() {
+            leaf.shard.loans.recall(|_, _| true, |_, _, _| {});
+            let old = mem::take(&mut *leaf.shard);
+            drop(leaf);
+            bounds.len.fetch_sub(old.len, Relaxed);
+            bounds.share.resize(old.size(), 0);
+        }
+        drop(bounds.with_overflow(mem::take));
+    }
+
+    /// The number of keys, and how often one had no room.
+    pub(crate) fn census(&self) -> Option<(u64, u64)> {
+        let bounds = self.bounds.as_ref()?;
+        Some((bounds.len.load(Relaxed) as u64, bounds.overflow.lock().uses))
+    }
+
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&S)) {
+        self.tree.leaves().for_each(|leaf| leaf.shard.allowances().for_each(|it| visit(it)));
+    }
+}
+
+impl<S: State> Bounds<S> {
+    /// A round that is under way is always due, since `swept_at` moves only when it ends.
+    fn is_due(&self, now: Nanos, every: Nanos) -> bool {
+        let swept_at = self.swept_at.load(Relaxed);
+        now >= swept_at + every || self.round_began.load(Relaxed) != swept_at
+    }
+
+    fn with_overflow<T>(&self, work: impl FnOnce(&mut Overflow<S>) -> T) -> T {
+        let mut overflow = self.overflow.lock();
+        let before = overflow.size();
+        let result = work(&mut overflow);
+        self.share.resize(before, overflow.size());
+        self.has_overflow.store(!overflow.is_empty(), Relaxed);
+        result
+    }
+}
