@@ -31,6 +31,7 @@ pub enum Interface {
 #[derive(Clone, Copy)]
 pub struct Load {
     pub resources: u32,
+    pub keys: u32,
     pub key_length: usize,
     pub quota: bool,
     pub refused: bool,
@@ -38,7 +39,7 @@ pub struct Load {
 
 impl Default for Load {
     fn default() -> Self {
-        Self { resources: 1, key_length: 16, quota: false, refused: false }
+        Self { resources: 1, keys: 1, key_length: 16, quota: false, refused: false }
     }
 }
 
@@ -46,20 +47,28 @@ pub fn resource(number: u32) -> String {
     format!("/shop.Service{number}/Get")
 }
 
-/// Calls random resources. `set_up` makes each thread's own caller, which says if it was admitted.
+/// Calls random resources with random keys. `set_up` makes each thread's own caller, which says if
+/// it was admitted.
 fn calls<Call: FnMut(&'static str, &'static str) -> bool>(
     load: Load,
     is_guarded: bool,
     set_up: impl Fn() -> Call + Sync + 'static,
 ) -> Contender {
     let names: Vec<&str> = (0..load.resources).map(|number| &*resource(number).leak()).collect();
-    let (names, key) = (&*names.leak(), &*"k".repeat(load.key_length).leak());
-    set_up()(names[0], key);
+    let key = |number| &*format!("{number:k>length$}", length = load.key_length).leak();
+    let keys: Vec<&str> = (0..load.keys).map(key).collect();
+    let (names, keys) = (&*names.leak(), &*keys.leak());
+    let mut first = set_up();
+    keys.iter().for_each(|key| _ = first(names[0], key));
     contender(move |_| {
-        let (mut call, mut pick) = (set_up(), picker(load.resources));
+        let (mut call, mut pick, mut pick_key) =
+            (set_up(), picker(load.resources), picker(load.keys));
         // A thread's first call of a resource sets it up, which is not what is measured.
-        names.iter().for_each(|name| _ = call(name, key));
-        move || assert_eq!(call(names[pick() as usize], key), !(is_guarded && load.refused))
+        names.iter().for_each(|name| _ = call(name, keys[0]));
+        move || {
+            let is_admitted = call(names[pick() as usize], keys[pick_key() as usize]);
+            assert_eq!(is_admitted, !(is_guarded && load.refused));
+        }
     })
 }
 

@@ -50,6 +50,11 @@ fn rows() -> Vec<Row> {
         admitted("rate", |_| one(rate())),
         admitted("rate and closed breaker", |_| one(rate()).rule("*", Breaker::error_ratio(0.5))),
         admitted("rate by key", |key| one(rate().by(key))),
+        with(
+            "rate by key, 10,000 keys",
+            |key| one(Limit::per_second(20_000).by(key)),
+            Load { keys: 10_000, ..usual },
+        ),
         admitted("rate, only failures", |_| one(rate().only_failures())),
         admitted("in flight", |_| one(Limit::in_flight(1_000))),
         admitted("in flight by key", |key| one(Limit::in_flight(1_000).by(key))),

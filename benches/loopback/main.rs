@@ -2,13 +2,19 @@
 
 use std::net::SocketAddr;
 use std::process::Command;
+use std::time::Duration;
 
 use axum::Router;
 use clap::Parser;
 use tokio::net::TcpListener;
+use tower_governor::GovernorLayer;
+use tower_governor::governor::GovernorConfigBuilder;
 use tower_sentinel::{Breaker, Key, Limit, Rules, SentinelLayer};
 use tower_sentinel_benches::http::{ROUTE, router};
 use tower_sentinel_benches::{Arguments, PLENTY, median};
+
+/// The limit for a second of the one client, which is more than one core can serve.
+const PER_CLIENT: u32 = 1_000_000;
 
 async fn serve(app: Router) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -43,10 +49,18 @@ async fn main() {
         .clone()
         .rule("*", Limit::per_second(PLENTY).by(Key::ClientIp))
         .rule(ROUTE, Breaker::error_ratio(0.5));
+    let by_client = Limit::per_second(PER_CLIENT).by(Key::ClientIp);
+    let governor = GovernorConfigBuilder::default()
+        .period(Duration::from_secs(1) / PER_CLIENT)
+        .burst_size(PER_CLIENT)
+        .finish()
+        .unwrap();
     let apps = [
         ("no layer", router(|app| app)),
         ("a layer that does nothing", router(|app| app.layer(tower::layer::util::Identity::new()))),
         ("a rate", router(|app| app.layer(SentinelLayer::new(one)))),
+        ("a rate by client", router(|app| app.layer(SentinelLayer::new(by_client)))),
+        ("tower_governor by client", router(|app| app.layer(GovernorLayer::new(governor)))),
         (
             "a rate, a rate by client and a breaker",
             router(|app| app.layer(SentinelLayer::new(three))),
@@ -57,8 +71,9 @@ async fn main() {
         servers.push((name, serve(app).await, Vec::new()));
     }
 
+    let count = servers.len();
     for round in 0..Arguments::parse().rounds.unwrap_or(31) {
-        for at in (0..servers.len()).map(|offset| (round + offset) % 4) {
+        for at in (0..count).map(|offset| (round + offset) % count) {
             let (_, address, rates) = &mut servers[at];
             rates.push(requests_a_second(*address));
         }

@@ -1,5 +1,7 @@
 //! What a request costs here, and in the crates that one would otherwise pick.
 
+mod clients;
+
 use std::fmt::Debug;
 use std::hash::{Hash, Hasher};
 use std::hint::black_box;
@@ -17,7 +19,7 @@ use governor::middleware::NoOpMiddleware;
 use tower::layer::util::Identity;
 use tower::{Layer, Service};
 use tower_governor::governor::GovernorConfigBuilder;
-use tower_governor::key_extractor::{GlobalKeyExtractor, KeyExtractor, PeerIpKeyExtractor};
+use tower_governor::key_extractor::{GlobalKeyExtractor, KeyExtractor};
 use tower_governor::{GovernorError, GovernorLayer};
 use tower_sentinel::{Key, Limit, Rules, Sentinel, SentinelLayer};
 use tower_sentinel_benches::http::{self, Handler, ROUTE};
@@ -29,15 +31,21 @@ struct Case {
     peer: Contender,
 }
 
+/// Each key's limit for a second. No key reaches it, and unlike [`PLENTY`] it is too small for a
+/// limiter to gain by handing out permits in large batches.
+const PER_KEY: u32 = 20_000;
+
 type SetUp = fn() -> Case;
 
 /// Each case's name, and its peer's.
-const CASES: [(&str, &str, SetUp); 7] = [
+const CASES: [(&str, &str, SetUp); 9] = [
     ("axum", "tower_governor + axum-prometheus", axum),
     ("route", "tower_governor by route", route),
     ("refuse", "tower_governor", refuse),
     ("guard", "sentinel-core", guard),
-    ("client", "tower_governor", client),
+    ("client", "tower_governor", clients::by_socket),
+    ("proxy", "tower_governor, SmartIpKeyExtractor", clients::behind_a_proxy),
+    ("headers", "tower_governor, use_headers", clients::with_quota_headers),
     ("million", "governor, keyed", million),
     ("global", "tower_governor, one limit", global),
 ];
@@ -67,7 +75,7 @@ fn main() {
             } else {
                 let ratio = peer / ours;
                 println!(
-                    "| `{name}` | {threads} | {ours:.0} | {peer:.0} | {ratio:.1} | {peer_name} |"
+                    "| `{name}` | {threads} | {ours:.0} | {peer:.0} | {ratio:.2} | {peer_name} |"
                 );
             }
         }
@@ -120,8 +128,8 @@ impl KeyExtractor for ByRoute {
     }
 }
 
-/// Sends routed requests from `clients` addresses through a layer around a bare handler.
-fn layered<L>(layer: L, clients: u32, expected: StatusCode) -> Contender
+/// Sends routed requests through a layer around a bare handler.
+fn layered<L>(layer: L, expected: StatusCode) -> Contender
 where
     L: Layer<Handler, Service: Service<Request, Response = Response, Error: Debug>>
         + Sync
@@ -132,50 +140,41 @@ where
             .unwrap();
     }
     contender(move |_| {
-        let (mut service, route, mut pick) =
-            (layer.layer(Handler), http::matched_path(), picker(clients));
+        let (mut service, route) = (layer.layer(Handler), http::matched_path());
         move || {
-            let response = http::call(&mut service, http::routed_request(pick(), &route)).unwrap();
+            let response = http::call(&mut service, http::routed_request(0, &route)).unwrap();
             assert_eq!(black_box(response).status(), expected);
         }
     })
 }
 
-fn admitted<P>(limit: Limit, peer: P, clients: u32) -> Case
+fn admitted<P>(limit: Limit, peer: P) -> Case
 where
     P: Layer<Handler, Service: Service<Request, Response = Response, Error: Debug>>
         + Sync
         + 'static,
 {
     Case {
-        baseline: layered(Identity::new(), clients, StatusCode::OK),
-        ours: layered(ours(limit), clients, StatusCode::OK),
-        peer: layered(peer, clients, StatusCode::OK),
+        baseline: layered(Identity::new(), StatusCode::OK),
+        ours: layered(ours(limit), StatusCode::OK),
+        peer: layered(peer, StatusCode::OK),
     }
 }
 
 fn route() -> Case {
-    admitted(Limit::per_second(PLENTY), theirs_with_plenty(ByRoute), 1)
+    admitted(Limit::per_second(PLENTY), theirs_with_plenty(ByRoute))
 }
 
 fn global() -> Case {
-    admitted(Limit::per_second(PLENTY), theirs_with_plenty(GlobalKeyExtractor), 1)
-}
-
-fn client() -> Case {
-    admitted(
-        Limit::per_second(PLENTY).by(Key::ClientIp),
-        theirs_with_plenty(PeerIpKeyExtractor),
-        10_000,
-    )
+    admitted(Limit::per_second(PLENTY), theirs_with_plenty(GlobalKeyExtractor))
 }
 
 fn refuse() -> Case {
     let refused = StatusCode::TOO_MANY_REQUESTS;
     Case {
-        baseline: layered(Identity::new(), 1, StatusCode::OK),
-        ours: layered(ours(Limit::per_hour(1)), 1, refused),
-        peer: layered(theirs(ByRoute, Duration::from_secs(3600), 1), 1, refused),
+        baseline: layered(Identity::new(), StatusCode::OK),
+        ours: layered(ours(Limit::per_hour(1)), refused),
+        peer: layered(theirs(ByRoute, Duration::from_secs(3600), 1), refused),
     }
 }
 
@@ -231,9 +230,9 @@ fn million() -> Case {
         })
     }
 
-    let limit = Limit::per_second(PLENTY).by(Key::named("user"));
+    let limit = Limit::per_second(PER_KEY).by(Key::named("user"));
     let sentinel = Sentinel::builder(limit).key("user").build().unwrap();
-    let quota = governor::Quota::per_second(NonZeroU32::new(PLENTY).unwrap());
+    let quota = governor::Quota::per_second(NonZeroU32::new(PER_KEY).unwrap());
     let limiter = Arc::new(governor::RateLimiter::keyed(quota));
     Case {
         baseline: with_keys(|key| _ = black_box(key)),
