@@ -4,6 +4,7 @@
 
 mod faults;
 mod quota;
+mod released;
 mod replica;
 mod script;
 mod server;
