@@ -25,7 +25,12 @@ pub struct Clock(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    Counter(&'static quanta::Clock, u64),
+    /// The counter's value at the origin, and its nanoseconds for each 2³² ticks.
+    Counter {
+        counter: &'static quanta::Clock,
+        origin: u64,
+        scale: u64,
+    },
     System(Instant),
     Tokio(tokio::time::Instant),
     Manual(ManualClock),
@@ -46,7 +51,11 @@ impl Clock {
     /// directly. The first call in a process then takes up to 200 ms to calibrate it.
     pub fn system() -> Self {
         Self(match &*TRUSTED_COUNTER {
-            Some(counter) => Source::Counter(counter, counter.raw()),
+            Some(counter) => Source::Counter {
+                counter,
+                origin: counter.raw(),
+                scale: counter.delta_as_nanos(0, 1 << 32),
+            },
             None => Source::System(Instant::now()),
         })
     }
@@ -58,8 +67,19 @@ impl Clock {
 
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
+        match self.0 {
+            Source::Counter { counter, origin, scale } => {
+                ((u128::from(counter.raw().saturating_sub(origin)) * u128::from(scale)) >> 32)
+                    as Nanos
+            }
+            _ => self.read_other(),
+        }
+    }
+
+    #[inline(never)]
+    fn read_other(&self) -> Nanos {
         match &self.0 {
-            Source::Counter(counter, origin) => counter.delta_as_nanos(*origin, counter.raw()),
+            Source::Counter { .. } => self.now(),
             Source::System(origin) => nanos(origin.elapsed()),
             Source::Tokio(origin) => nanos(origin.elapsed()),
             Source::Manual(clock) => clock.0.now.load(Ordering::Acquire),

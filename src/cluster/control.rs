@@ -4,6 +4,7 @@
 //! admits, and so is ready to enforce the replica's share when Redis goes away.
 
 use std::future::ready;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -171,7 +172,9 @@ impl Control for Cluster {
             _ => None,
         };
         match self.local.take(allowance, cx) {
-            Taken::Now(Some(ticket)) => Taken::Now(Some(Ticket { outer: counted_at, ..ticket })),
+            Taken::Now(Some(ticket)) => {
+                Taken::Now(Some(Ticket { outer: counted_at.and_then(NonZeroU64::new), ..ticket }))
+            }
             taken => taken,
         }
     }
@@ -187,7 +190,7 @@ impl Control for Cluster {
         if let Some((counted_at, account)) = it.outer.zip(account(allowance))
             && end.earns_refund()
         {
-            account.give_back(counted_at, cx.request.cost);
+            account.give_back(counted_at.get(), cx.request.cost);
         }
     }
 

@@ -119,8 +119,12 @@ impl Policy for Breaker {
         }
     }
 
+    /// The outage may be this key's doing or another's, which its own probes will show.
     fn leave_shared(&self, shared: &Circuit, _: Nanos) -> Option<Circuit> {
-        matches!(shared, Circuit::Closed(_)).then(Circuit::default)
+        Some(match *shared {
+            Circuit::Closed(_) => Circuit::default(),
+            Circuit::Open { since } | Circuit::HalfOpen { since, .. } => Circuit::Open { since },
+        })
     }
 }
 

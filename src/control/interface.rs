@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use smallvec::SmallVec;
 
 use super::{Answer, BreakerState, End, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
@@ -60,22 +60,28 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
 pub(crate) struct Request<'a> {
     pub(crate) now: Nanos,
     pub(crate) cost: u32,
-    pub(crate) resource: &'a Arc<str>,
+    /// Tells resources apart, and is never zero.
+    pub(crate) resource: usize,
     pub(crate) may_wait: bool,
     /// The request may yet be withdrawn, so rules must be able to give back what they take.
     pub(crate) revocable: bool,
     pub(crate) wants_quota: bool,
-    /// For the steps that have one: what the key was hashed from, and what was waited for.
-    pub(crate) key_values: &'a [(u16, KeyValue)],
-    pub(crate) answers: &'a [(u16, Answer)],
+    pub(crate) attached: Option<&'a Attached>,
 }
 
-impl<'a> Request<'a> {
+/// What a request brings for some of its rules, by their steps.
+#[derive(Default)]
+pub(crate) struct Attached {
+    pub(crate) key_values: SmallVec<[(u16, KeyValue); 2]>,
+    pub(crate) answers: Vec<(u16, Answer)>,
+}
+
+impl Request<'_> {
     /// A request that can't wait, or has been decided on already.
     #[inline]
-    pub(crate) fn new(now: Nanos, cost: u32, resource: &'a Arc<str>) -> Self {
-        let (may_wait, revocable, wants_quota, key_values, answers) = Default::default();
-        Self { now, cost, resource, may_wait, revocable, wants_quota, key_values, answers }
+    pub(crate) fn new(now: Nanos, cost: u32, resource: usize) -> Self {
+        let (may_wait, revocable, wants_quota, attached) = Default::default();
+        Self { now, cost, resource, may_wait, revocable, wants_quota, attached }
     }
 }
 
@@ -99,13 +105,14 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     /// What the key was hashed from, for a cluster rule. It is empty for the common key.
     pub(crate) fn key_value(&self) -> &'a [u8] {
-        let found = self.request.key_values.iter().find(|(step, _)| *step == self.step);
-        found.map_or(&[], |(_, value)| value.as_bytes())
+        let found =
+            self.request.attached.and_then(|it| it.key_values.iter().find(|it| it.0 == self.step));
+        found.map_or(&[], |(_, value)| &value.0)
     }
 
     /// What the request has [waited for](Taken::Later), if anything.
     pub(crate) fn answer<A: 'static>(&self) -> Option<&'a A> {
-        self.request.answers.iter().find(|(step, _)| *step == self.step)?.1.downcast_ref()
+        self.request.attached?.answers.iter().find(|(step, _)| *step == self.step)?.1.downcast_ref()
     }
 }
 

@@ -16,7 +16,7 @@ pub(crate) use adaptive::Adaptive;
 pub(crate) use breaker::Breaker;
 pub(crate) use deny::Deny;
 pub(crate) use in_flight::InFlight;
-pub(crate) use interface::{Context, Control, Notice, Request};
+pub(crate) use interface::{Attached, Context, Control, Notice, Request};
 pub use outcome::{BreakerState, Outcome};
 pub(crate) use pace::Pace;
 pub(crate) use rate::Rate;

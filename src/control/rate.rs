@@ -55,7 +55,7 @@ impl Policy for Rate {
 impl Control for Rate {
     const REFUSALS_LAST: bool = true;
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
         let Some(room) = cx.limit.checked_sub(cx.request.cost).filter(|_| cx.limit > 0) else {
             return Verdict::Refuse(Retry::Never);
@@ -72,7 +72,7 @@ impl Control for Rate {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Taken {
         count.add(cx.history, &self.span, cx.now, cx.request.cost);
         Taken::Now(if self.only_failures {
@@ -94,7 +94,7 @@ impl Control for Rate {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn peek(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<Usage> {
         let tally = count.read(cx.history, &self.span, cx.now);
         let usage = Usage::of(tally, &self.span, cx.limit);

@@ -1,6 +1,7 @@
 //! What a control answers, and what it is told when a request ends.
 
 use std::any::Any;
+use std::num::NonZeroU64;
 use std::pin::Pin;
 
 use super::Outcome;
@@ -48,7 +49,7 @@ pub(crate) struct Ticket {
     pub(crate) value: u64,
     /// A second value, for a control that wraps the one that made the ticket.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
-    pub(crate) outer: Option<u64>,
+    pub(crate) outer: Option<NonZeroU64>,
 }
 
 impl Ticket {

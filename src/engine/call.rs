@@ -3,7 +3,7 @@ use std::net::IpAddr;
 
 use super::core::Engine;
 use super::{Attributes, Blocked, Entry, Name};
-use crate::rule::{DEFAULT_IPV6_PREFIX, Key, Value};
+use crate::rule::{Address, DEFAULT_IPV6_PREFIX, Key, Value};
 
 /// A call that is about to be entered, with its cost and its keys.
 ///
@@ -28,7 +28,7 @@ pub struct Call<'a> {
     /// Not a `SmallVec`, which would be copied at each step of building the call.
     first_keys: [Option<NamedKey<'a>>; 3],
     more_keys: Vec<NamedKey<'a>>,
-    client_ip: Option<IpAddr>,
+    client_ip: Option<Address>,
 }
 
 type NamedKey<'a> = (&'a str, &'a [u8]);
@@ -61,7 +61,7 @@ impl<'a> Call<'a> {
     /// Gives the value of [`Key::ClientIp`].
     #[inline]
     pub fn client_ip(mut self, address: IpAddr) -> Self {
-        self.client_ip = Some(address);
+        self.client_ip = Some(address.into());
         self
     }
 
@@ -117,7 +117,7 @@ impl Attributes for Call<'_> {
         self.wants_quota
     }
 
-    #[inline]
+    #[inline(always)]
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         match (key, self.client_ip) {
             (Key::Named(wanted), _) => {

@@ -9,21 +9,31 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::extras::{Claim, Extras, Threads};
+use super::held::{Claim, Extras, Held, Permit, Threads};
 use crate::clock::Nanos;
-use crate::control::{BreakerState, End, Notice, Request, Retry, Ticket, Usage, Verdict};
+use crate::control::{BreakerState, End, Notice, Request, Retry, Usage, Verdict};
 use crate::rule::Methods;
 use crate::store::Batch;
 
 /// A control and its table, behind one interface for all kinds.
 pub(super) trait Gate: Send + Sync {
     /// Answers the chain exactly once.
-    fn pass(&self, step: &Step, claim: Claim, chain: &mut Chain<'_>);
+    fn pass(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>);
+
+    /// Decides on a request that has no other rule and takes no ticket, unless that is not simple.
+    fn pass_alone(
+        &self,
+        batch: &Batch,
+        key: u64,
+        limit_and_cost: (u32, u32),
+        now: Nanos,
+        quota: Option<&mut Option<Usage>>,
+    ) -> Option<Verdict>;
 
     fn release(
         &self,
         step: &Step,
-        permit: &(Claim, Ticket),
+        permit: &Permit,
         request: &Request<'_>,
         end: End,
     ) -> Option<Notice>;
@@ -88,7 +98,7 @@ pub(super) struct Chain<'a> {
     steps: &'a [Step],
     rest: &'a [Claim],
     threads: &'a Threads,
-    pub(super) extras: Option<Box<Extras>>,
+    pub(super) held: Held,
     pub(super) refusal: Option<Refusal>,
     pub(super) notices: Notices,
 }
@@ -96,8 +106,8 @@ pub(super) struct Chain<'a> {
 impl<'a> Chain<'a> {
     #[inline]
     pub(super) fn new(request: &'a Request<'a>, steps: &'a [Step], threads: &'a Threads) -> Self {
-        let (rest, extras, refusal, notices) = Default::default();
-        Self { request, steps, rest, threads, extras, refusal, notices }
+        let (rest, held, refusal, notices) = Default::default();
+        Self { request, steps, rest, threads, held, refusal, notices }
     }
 
     /// The claims must be in the order of their steps, which is the order of locks.
@@ -106,13 +116,13 @@ impl<'a> Chain<'a> {
         if let Some((claim, rest)) = claims.split_first() {
             self.rest = rest;
             let step = &self.steps[usize::from(claim.step)];
-            step.gate.pass(step, *claim, self);
+            step.gate.pass(step, claim, self);
         }
     }
 
     /// Takes one gate's verdict, asks the gates after it, and says whether this one should spend.
     #[inline(always)]
-    pub(super) fn answer(&mut self, step: &Step, claim: Claim, verdict: Verdict) -> bool {
+    pub(super) fn answer(&mut self, step: &Step, claim: &Claim, verdict: Verdict) -> bool {
         let agrees = matches!(verdict, Verdict::Admit) || self.object(step, claim.step, verdict);
         self.decide(self.rest);
         agrees && self.refusal.is_none() && step.role != Role::Check
@@ -132,7 +142,7 @@ impl<'a> Chain<'a> {
             Verdict::Refuse(retry) => retry,
         };
         if step.shadow {
-            self.notices.push((position, Notice::RefusedInShadow));
+            self.notice(position, Notice::RefusedInShadow);
             return false;
         }
         let first = self.refusal.get_or_insert(Refusal { step: position, retry, quota: None });
@@ -143,9 +153,19 @@ impl<'a> Chain<'a> {
         false
     }
 
+    #[cold]
+    pub(super) fn notice(&mut self, step: u16, notice: Notice) {
+        self.notices.push((step, notice));
+    }
+
     #[inline]
     pub(super) fn extras(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_with(|| self.threads.current().new_extras())
+        self.held.extras(self.threads)
+    }
+
+    #[inline]
+    pub(super) fn hold(&mut self, permit: Permit) {
+        self.held.add(permit, self.threads);
     }
 
     #[inline]

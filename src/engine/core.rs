@@ -5,18 +5,17 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 
-use super::chain::{Chain, Role};
-use super::extras::Claim;
+use super::chain::{Chain, Refusal, Role};
+use super::held::Claim;
 use super::plan::{Plan, StepRule};
 use super::plan_cache::Plans;
 use super::rule_set::{RuleSet, Services};
 use super::selector::Subject;
 use super::{Attributes, Blocked, Entry, Name};
 use crate::clock::{Nanos, SECOND};
-use crate::control::{Notice, Request};
+use crate::control::{Attached, Notice, Request, Verdict};
 use crate::rule::{Fault, Key, KeyValue, Rule, RuleError, Rules};
 use crate::store::COMMON_KEY;
 use crate::sync::Mutex;
@@ -27,7 +26,6 @@ use crate::sync::Mutex;
 pub(super) struct Engine {
     pub(super) plans: Plans,
     pub(super) services: Services,
-    key_hasher: RandomState,
     /// When a request should next see whether a table is due for a sweep.
     sweeps_at: AtomicU64,
     /// The position of the rule whose turn that is.
@@ -43,6 +41,14 @@ pub(super) struct Needs {
     can_wait: bool,
     /// Kept so that a reload frees it, and not whichever request lets go of it last.
     replaced: Option<Arc<RuleSet>>,
+}
+
+/// A request that is not simply admitted.
+pub(crate) struct Undecided {
+    plan: Arc<Plan>,
+    now: Nanos,
+    /// If its only rule has refused it.
+    refusal: Option<Refusal>,
 }
 
 impl Needs {
@@ -75,9 +81,9 @@ impl Needs {
 
 impl Engine {
     pub(super) fn new(plans: Plans, services: Services, needs: Needs) -> Self {
-        let (key_hasher, sweeps_at, next_to_sweep, reload_failures) = Default::default();
+        let (sweeps_at, next_to_sweep, reload_failures) = Default::default();
         let needs = Mutex::new(needs);
-        Self { plans, services, key_hasher, sweeps_at, next_to_sweep, needs, reload_failures }
+        Self { plans, services, sweeps_at, next_to_sweep, needs, reload_failures }
     }
 
     #[inline]
@@ -87,32 +93,60 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn admit(&self, attributes: &impl Attributes) -> Result<Entry, Blocked> {
+        self.try_admit(attributes).or_else(|undecided| self.decide(undecided, attributes))
+    }
+
+    /// The usual case of [`Self::admit`]. A caller that takes the entry from here does not have to
+    /// copy it out of a larger result, which would stall the processor.
+    #[inline(always)]
+    pub(super) fn try_admit(&self, attributes: &impl Attributes) -> Result<Entry, Undecided> {
         // Read first, so that the processor looks up the plan meanwhile.
         let now = self.now();
-        let (name, cost) = (attributes.name(), attributes.cost());
-        let plan = self.plans.get(name, attributes);
+        let plan = self.plans.get(attributes);
         if now >= self.sweeps_at.load(Relaxed) {
             self.sweep(now);
         }
+        let mut quota = None;
+        let verdict = match &plan.steps.shortcut {
+            Some(only) => {
+                only.decide(attributes, now, attributes.wants_quota().then_some(&mut quota))
+            }
+            None => plan.steps.list.is_empty().then_some(Verdict::Admit),
+        };
+        match verdict {
+            Some(Verdict::Admit) => Ok(Entry::started(plan, now, attributes.cost(), quota)),
+            Some(Verdict::Refuse(retry)) => {
+                Err(Undecided { plan, now, refusal: Some(Refusal { step: 0, retry, quota }) })
+            }
+            _ => Err(Undecided { plan, now, refusal: None }),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn decide(
+        &self,
+        Undecided { plan, now, refusal }: Undecided,
+        attributes: &impl Attributes,
+    ) -> Result<Entry, Blocked> {
+        if let Some(refusal) = refusal {
+            return Err(Blocked::record(plan, refusal, now));
+        }
+        let cost = attributes.cost();
         let (steps, method, may_wait) = (&*plan.steps, attributes.method(), attributes.may_wait());
 
         // Keys are read first, because the application's closures must not run under a lock.
         let mut claims = SmallVec::<[Claim; 16]>::new();
-        let mut key_values = SmallVec::<[(u16, KeyValue); 2]>::new();
-        for (step, (at, rule)) in steps.list.iter().zip((0..).zip(&steps.rules)) {
+        let mut attached = None;
+        for (at, (step, rule)) in steps.list.iter().zip(&steps.rules).enumerate() {
             if !step.methods.overlaps(method) {
                 continue;
             }
-            let is_related = step.role == Role::Count;
-            if rule.has_matched.raise() {
-                rule.active.has_matched[usize::from(is_related)].raise();
-            }
             let allowance = match rule.plain_limit {
-                Some(limit) => Some((COMMON_KEY, limit)),
-                None => self.select(&plan, (at, is_related), name, attributes, &mut key_values),
+                Some(limit) if rule.is_proven.is_raised() => Some((COMMON_KEY, limit)),
+                _ => self.select(&plan, at, attributes, &mut attached),
             };
             if let Some((key, limit)) = allowance {
-                claims.push(Claim { key, limit, step: at, is_shared: false });
+                claims.push(Claim { key, limit, step: at as u16, is_shared: false });
             }
         }
 
@@ -120,20 +154,21 @@ impl Engine {
             may_wait,
             revocable: may_wait && steps.waits.overlaps(method),
             wants_quota: attributes.wants_quota(),
-            key_values: &key_values,
-            ..Request::new(now, cost, plan.resource())
+            attached: attached.as_ref(),
+            ..Request::new(now, cost, plan.resource_id())
         };
         let mut chain = Chain::new(&request, &steps.list, &steps.threads);
         chain.decide(&claims);
-        if !chain.notices.is_empty() {
-            plan.report(&chain.notices, now);
-        }
-        let (refusal, extras) = (chain.refusal, chain.extras.take());
-        drop(chain);
-        match refusal {
-            Some(refusal) => Err(Blocked::record(plan, refusal, now)),
-            None => Ok(Entry::new(plan, now, cost, extras)),
-        }
+        let Chain { mut held, refusal, ref notices, .. } = chain;
+        let Some(refusal) = refusal else {
+            // The entry is made first, since a subscriber to the log may panic.
+            let entry = Entry::holding(plan, now, cost, held);
+            entry.plan().report(notices, now);
+            return Ok(entry);
+        };
+        held.recycle(&plan.steps.threads);
+        plan.report(notices, now);
+        Err(Blocked::record(plan, refusal, now))
     }
 
     /// The key and the limit of the allowance that a request falls under, if the rule applies.
@@ -141,13 +176,14 @@ impl Engine {
     fn select(
         &self,
         plan: &Plan,
-        (at, is_related): (u16, bool),
-        name: Name<'_>,
+        at: usize,
         attributes: &impl Attributes,
-        key_values: &mut SmallVec<[(u16, KeyValue); 2]>,
+        attached: &mut Option<Attached>,
     ) -> Option<(u64, u32)> {
-        let StepRule { active, counts, .. } = &plan.steps.rules[usize::from(at)];
-        let resource = match name {
+        let StepRule { active, counts, is_proven, .. } = &plan.steps.rules[at];
+        let is_related = plan.steps.list[at].role == Role::Count;
+        active.has_matched[usize::from(is_related)].raise();
+        let resource = match attributes.name() {
             Name::Route(name) | Name::Given(name) => name,
             Name::Path(_) => plan.resource(),
         };
@@ -155,18 +191,19 @@ impl Engine {
             Subject { attributes, resource, pattern: &active.patterns[usize::from(is_related)] };
         let mut value = active.ledger.as_ref().map(|_| KeyValue::default());
         // Related traffic counts whoever sends it: the tests choose who is refused.
-        let found = active.selector.select(&subject, !is_related, &self.key_hasher, value.as_mut());
+        let found = active.selector.select(&subject, !is_related, value.as_mut());
         if let Some(value) = value.filter(|_| !found.is_lumped) {
-            key_values.push((at, value));
+            attached.get_or_insert_default().key_values.push((at as u16, value));
         }
 
-        if !found.lacks_key {
+        if found.lacks_key {
+            counts.lacked_key.fetch_add(1, Relaxed);
+        } else if is_proven.raise() {
             active.state.has_seen_keys.raise();
-            return found.allowance;
+            plan.steps.shortcut.as_ref().inspect(|shortcut| _ = shortcut.is_open.raise());
         }
-        counts.lacked_key.fetch_add(1, Relaxed);
         if found.is_lumped && active.state.has_lumped_requests.raise() {
-            plan.report(&[(at, Notice::KeyMissing)], self.now());
+            plan.report(&[(at as u16, Notice::KeyMissing)], self.now());
         }
         found.allowance
     }

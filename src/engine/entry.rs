@@ -1,12 +1,12 @@
 use std::sync::Arc;
 use std::{fmt, thread};
 
-use super::extras::Extras;
+use super::held::Held;
 use super::plan::Plan;
 use super::wait::wait;
 use super::{Blocked, Quota};
 use crate::clock::Nanos;
-use crate::control::{End, Outcome, Request, Stage};
+use crate::control::{End, Outcome, Request, Stage, Usage};
 use crate::stats::Observation;
 
 /// An admitted call. Dropping it ends the call, on any thread.
@@ -36,19 +36,31 @@ pub struct Entry {
     stage: Stage,
     /// `None` stands for a cancelled call.
     outcome: Option<Outcome>,
-    extras: Option<Box<Extras>>,
+    held: Held,
 }
 
 impl Entry {
-    /// An entry that has started, unless its extras say that it must wait.
+    /// An entry that has started, and holds no permit.
     #[inline(always)]
-    pub(super) fn new(plan: Arc<Plan>, now: Nanos, cost: u32, extras: Option<Box<Extras>>) -> Self {
-        let outcome = Some(Outcome::Success);
-        let mut entry = Self { plan, time: now, cost, stage: Stage::Admitted, outcome, extras };
-        if !entry.extras.as_ref().is_some_and(|extras| extras.must_wait()) {
+    pub(super) fn started(plan: Arc<Plan>, now: Nanos, cost: u32, quota: Option<Usage>) -> Self {
+        plan.recorder.record(Observation::Pass, now, true);
+        let held =
+            quota.map_or_else(Held::default, |usage| Held::quota(usage, &plan.steps.threads));
+        Self { plan, time: now, cost, stage: Stage::Started, outcome: Some(Outcome::Success), held }
+    }
+
+    /// An entry that has started, unless what it holds says that it must wait.
+    pub(super) fn holding(plan: Arc<Plan>, now: Nanos, cost: u32, held: Held) -> Self {
+        let (stage, outcome) = (Stage::Admitted, Some(Outcome::Success));
+        let mut entry = Self { plan, time: now, cost, stage, outcome, held };
+        if !entry.held.must_wait() {
             entry.start(now, true);
         }
         entry
+    }
+
+    pub(super) fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     /// Ends the call, and says how it went.
@@ -60,7 +72,7 @@ impl Entry {
     /// asked for it and a limit applies.
     #[inline]
     pub fn quota(&self) -> Option<Quota> {
-        Some(Quota::new(&self.plan, self.extras.as_ref()?.quota?, self.plan.steps.clock.now()))
+        Some(Quota::new(&self.plan, self.held.extras.as_ref()?.quota?, self.plan.steps.clock.now()))
     }
 
     #[inline]
@@ -71,11 +83,11 @@ impl Entry {
     /// Dropping the future withdraws the request.
     pub(crate) async fn wait(mut self, wants_quota: bool) -> Result<Self, Blocked> {
         let (plan, steps) = (&self.plan, &*self.plan.steps);
-        let request = Request::new(self.time, self.cost, plan.resource());
+        let request = Request::new(self.time, self.cost, plan.resource_id());
         let request = Request { may_wait: true, revocable: true, wants_quota, ..request };
         let place = (&*steps.list, &*steps.threads, &steps.clock);
         let report = |notices: &_, now| plan.report(notices, now);
-        match wait(request, &mut self.extras, place, report).await {
+        match wait(request, &mut self.held, place, report).await {
             Ok(()) => self.start(self.plan.steps.clock.now(), self.plan.is_at_home()),
             Err(refusal) => return Err(Blocked::record(plan.clone(), refusal, steps.clock.now())),
         }
@@ -86,9 +98,7 @@ impl Entry {
     fn start(&mut self, now: Nanos, at_home: bool) {
         self.plan.recorder.record(Observation::Pass, now, at_home);
         (self.stage, self.time) = (Stage::Started, now);
-        if let Some(extras) = &mut self.extras {
-            extras.tickets.retain(|(_, ticket)| ticket.due != Stage::Admitted);
-        }
+        while self.held.take_due(Stage::Admitted).is_some() {}
     }
 
     /// Sets what the call counts as if it goes no further.
@@ -100,52 +110,39 @@ impl Entry {
     /// Whether anything is held until the very end.
     #[inline]
     pub(crate) fn holds_slot(&self) -> bool {
-        let mut tickets = self.extras.iter().flat_map(|extras| &extras.tickets);
-        tickets.any(|(_, ticket)| ticket.due == Stage::Ended)
+        !self.held.is_empty() && self.held.has_due(Stage::Ended)
     }
 
     /// Takes a started call as far as `stage`, and does what falls due on the way.
-    #[inline]
     pub(crate) fn advance(&mut self, stage: Stage) {
-        let plan = &*self.plan;
-        let (now, at_home) = (plan.steps.clock.now(), plan.is_at_home());
-        if self.stage == Stage::Started {
-            self.time = now.saturating_sub(self.time);
-            plan.recorder.record(Observation::Complete { rt: self.time }, now, at_home);
-        }
+        let now = if self.stage == Stage::Started {
+            self.complete()
+        } else {
+            self.plan.steps.clock.now()
+        };
         if self.outcome == Some(Outcome::Exception)
             && self.stage < Stage::Concluded
             && stage >= Stage::Concluded
         {
-            plan.recorder.record(Observation::Exception, now, at_home);
+            self.plan.recorder.record(Observation::Exception, now, self.plan.is_at_home());
         }
         self.stage = stage;
-        if self.extras.is_some() {
+        if !self.held.is_empty() {
             self.release(stage, now, End::Ran { rt: self.time, outcome: self.outcome });
         }
     }
 
-    fn release(&mut self, stage: Stage, now: Nanos, end: End) {
-        let (plan, Some(extras)) = (&*self.plan, &mut self.extras) else { return };
-        let request = Request::new(now, self.cost, plan.resource());
-        while let Some(at) = extras.tickets.iter().rposition(|(_, ticket)| ticket.due <= stage) {
-            let permit @ (claim, _) = extras.tickets.swap_remove(at);
-            let step = &plan.steps.list[usize::from(claim.step)];
-            if let Some(notice) = step.gate.release(step, &permit, &request, end) {
-                plan.report(&[(claim.step, notice)], now);
-            }
-        }
-        if stage == Stage::Ended
-            && let Some((thread, extras)) = plan.steps.threads.known().zip(self.extras.take())
-        {
-            thread.recycle(extras);
-        }
+    /// Ends the response time, and returns the time.
+    #[inline(always)]
+    fn complete(&mut self) -> Nanos {
+        let (at_home, now) = (self.plan.is_at_home(), self.plan.steps.clock.now());
+        self.time = now.saturating_sub(self.time);
+        self.plan.recorder.record(Observation::Complete { rt: self.time }, now, at_home);
+        now
     }
-}
 
-impl Drop for Entry {
-    #[inline]
-    fn drop(&mut self) {
+    #[inline(never)]
+    fn end(&mut self) {
         if self.stage == Stage::Admitted {
             return self.release(Stage::Ended, self.plan.steps.clock.now(), End::Withdrawn);
         }
@@ -153,6 +150,32 @@ impl Drop for Entry {
             self.outcome = Some(Outcome::Exception);
         }
         self.advance(Stage::Ended);
+    }
+
+    fn release(&mut self, stage: Stage, now: Nanos, end: End) {
+        let plan = &*self.plan;
+        let request = Request::new(now, self.cost, plan.resource_id());
+        while let Some(permit @ (claim, _)) = self.held.take_due(stage) {
+            let step = &plan.steps.list[usize::from(claim.step)];
+            if let Some(notice) = step.gate.release(step, &permit, &request, end) {
+                plan.report(&[(claim.step, notice)], now);
+            }
+        }
+        if stage == Stage::Ended {
+            self.held.recycle(&plan.steps.threads);
+        }
+    }
+}
+
+impl Drop for Entry {
+    #[inline]
+    fn drop(&mut self) {
+        let is_failure = self.outcome == Some(Outcome::Exception) || thread::panicking();
+        if self.stage == Stage::Started && self.held.is_empty() && !is_failure {
+            self.complete();
+        } else {
+            self.end();
+        }
     }
 }
 

@@ -4,9 +4,11 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::chain::{Chain, Gate, GateStatus, Step};
-use super::extras::Claim;
+use super::held::{Claim, Permit};
 use crate::clock::Nanos;
-use crate::control::{Context, Control, End, Notice, Request, Retry, Taken, Ticket, Verdict};
+use crate::control::{
+    Context, Control, End, Notice, Request, Retry, Taken, Ticket, Usage, Verdict,
+};
 use crate::store::{
     Allowance, Batch, COMMON_KEY, Loan, Loans, Lookup, Place, SWEEP_EVERY, Table, Terms, Visit,
 };
@@ -14,25 +16,34 @@ use crate::store::{
 pub(super) struct ControlGate<C: Control> {
     pub(super) control: C,
     pub(super) table: Arc<Table<C::State>>,
+    pub(super) is_keyed: bool,
     pub(super) max_keys: u32,
     pub(super) version: u64,
     /// False for a rule that relates to other traffic, since only some of its requests spend.
     pub(super) may_lend: bool,
 }
 
-/// An allowance under its lock, with the request that is at it.
-struct Locked<'a, 'v, C: Control> {
-    control: &'a C,
-    claim: Claim,
-    allowance: &'v mut Allowance<C::State>,
-    loans: Option<&'v mut Loans>,
-    place: Place,
-    cx: Context<'v>,
+/// How much of its thread's attention an allowance has, as far as a request can make use of that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Heat {
+    Cold,
+    Hot,
+    MayBorrow,
 }
 
-impl<C: Control> Locked<'_, '_, C> {
+/// An allowance under its lock, with the request that is at it.
+struct Locked<'a, C: Control> {
+    control: &'a C,
+    claim: &'a Claim,
+    allowance: &'a mut Allowance<C::State>,
+    loans: Option<&'a mut Loans>,
+    place: Place,
+    cx: Context<'a>,
+}
+
+impl<C: Control> Locked<'_, C> {
     /// Calls back those of the allowance's loans that `is_due` picks, and returns what is still out.
-    #[inline]
+    #[inline(always)]
     fn recall(&mut self, is_due: impl Fn(&Loan, &Arc<Batch>) -> bool) -> u32 {
         let Some(loans) = self.loans.as_mut().filter(|loans| !loans.is_empty()) else { return 0 };
         loans.recall(
@@ -43,111 +54,112 @@ impl<C: Control> Locked<'_, '_, C> {
     }
 }
 
+/// What a loan says to a request that would use so much of it, if it can say.
+#[inline]
+fn loan_verdict(loan: &Loan, uses: i64) -> Option<Verdict> {
+    match loan.permits {
+        0 => (uses == 1).then_some(Verdict::Refuse(Retry::At(loan.expires))),
+        _ => loan.covers(uses).then_some(Verdict::Admit),
+    }
+}
+
 impl<C: Control> ControlGate<C> {
     #[inline]
-    fn terms(&self, claim: Claim) -> Terms {
+    fn terms(&self, claim: &Claim) -> Terms {
         Terms { key: claim.key, limit: claim.limit, version: self.version }
     }
 
+    #[inline(always)]
+    fn locked<'a>(
+        &'a self,
+        claim: &'a Claim,
+        request: &'a Request<'a>,
+        Visit { allowance, history, loans, now, place }: Visit<'a, C::State>,
+    ) -> Locked<'a, C> {
+        let Claim { limit, step, .. } = *claim;
+        let cx = Context { request, now, limit, is_hot: false, history, step, notice: None };
+        Locked { control: &self.control, claim, allowance, loans, place, cx }
+    }
+
     /// `work` returns what it has spent. The result says whether memory was short.
-    #[inline]
     fn lock(
         &self,
-        claim: Claim,
+        claim: &Claim,
         request: &Request<'_>,
-        work: impl FnOnce(Locked<'_, '_, C>) -> u32,
+        mut work: impl FnMut(Locked<'_, C>) -> u32,
     ) -> bool {
-        let Claim { key, limit, step, is_shared } = claim;
+        let Claim { key, limit, is_shared, .. } = *claim;
         let lookup = Lookup { key, limit, now: request.now, max_keys: self.max_keys, is_shared };
-        self.table.visit(
-            &self.control,
-            &lookup,
-            |Visit { allowance, history, loans, now, place }| {
-                let cx =
-                    Context { request, now, limit, is_hot: false, history, step, notice: None };
-                work(Locked { control: &self.control, claim, allowance, loans, place, cx })
-            },
-        )
+        self.table
+            .visit(&self.control, &lookup, &mut |visit| work(self.locked(claim, request, visit)))
     }
 
     /// Answers the chain from the thread's loan, if that is enough.
-    #[inline]
+    #[inline(always)]
     fn pass_on_loan(
         &self,
         step: &Step,
-        claim: Claim,
+        claim: &Claim,
         chain: &mut Chain<'_>,
         (uses, ticket): (i64, Option<Ticket>),
     ) -> bool {
         let (mut held, now) = (step.batch.lock(), chain.request.now);
-        let Some(loan) = &mut *held else { return false };
-        if !loan.holds_for(self.terms(claim), now) {
-            let key = loan.terms.key;
-            drop(held);
-            if key != claim.key {
-                self.return_loan(step, Claim { key, ..claim }, chain.request);
-            }
+        let Some(loan) = held.as_mut().filter(|it| it.holds_for(self.terms(claim), now)) else {
             return false;
-        }
-        match loan.permits {
-            0 if uses == 1 => {
-                _ = chain.answer(step, claim, Verdict::Refuse(Retry::At(loan.expires)))
-            }
-            1.. if loan.covers(uses) => {
-                if chain.answer(step, claim, Verdict::Admit) {
-                    loan.spend(now, uses);
-                    if let Some(ticket) = ticket {
-                        chain.extras().tickets.push((claim, ticket));
-                    }
-                }
-            }
-            _ => return false,
+        };
+        let Some(verdict) = loan_verdict(loan, uses) else { return false };
+        if chain.answer(step, claim, verdict) {
+            loan.spend(now, uses);
+            ticket.inspect(|ticket| chain.hold((*claim, *ticket)));
         }
         true
     }
 
-    /// Frees the thread's batch of a loan for a key that is no longer hot.
-    #[cold]
-    fn return_loan(&self, step: &Step, claim: Claim, request: &Request<'_>) {
-        self.lock(claim, request, |mut locked| {
-            locked.recall(|_, batch| Arc::ptr_eq(batch, &step.batch));
-            0
+    /// The usual case of [`Self::pass_any`], in which most of the decision compiles to nothing.
+    #[inline(never)]
+    fn pass_usual(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>) {
+        let Some(mut found) = self.table.find(claim.key) else {
+            return self.pass_any(step, claim, chain, Heat::Cold);
+        };
+        let request = chain.request;
+        found.visit(request.now, |visit| {
+            let locked = self.locked(claim, request, Visit { loans: None, ..visit });
+            self.decide(step, chain, locked, Heat::Cold);
         });
     }
 
-    /// Apart from `pass`, so that a loan's path does not pay for this one's stack frame.
     #[inline(never)]
-    fn pass_locked(&self, step: &Step, claim: Claim, chain: &mut Chain<'_>, heat: (bool, bool)) {
-        let (request, (is_hot, may_borrow)) = (chain.request, heat);
-        let is_short = self.lock(claim, request, |mut locked| {
-            locked.cx.is_hot = is_hot;
-            let spent = self.decide(step, chain, &mut locked, may_borrow);
-            if let Some(notice) = locked.cx.notice {
-                chain.notices.push((claim.step, notice));
-            }
-            if locked.place != Place::Own {
-                chain.notices.push((claim.step, Notice::TableFull));
-            }
-            if spent { request.cost } else { 0 }
-        });
-        if is_short {
-            chain.notices.push((claim.step, Notice::MemoryShort));
+    fn pass_any(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>, heat: Heat) {
+        let request = chain.request;
+        // The thread's batch may still have a loan for a key that is no longer hot.
+        if heat == Heat::MayBorrow
+            && let Some(key) = step.batch.key().filter(|key| *key != claim.key)
+        {
+            self.lock(&Claim { key, ..*claim }, request, |mut locked| {
+                locked.recall(|_, batch| Arc::ptr_eq(batch, &step.batch));
+                0
+            });
+        }
+        if self.lock(claim, request, |locked| self.decide(step, chain, locked, heat)) {
+            chain.notice(claim.step, Notice::MemoryShort);
         }
     }
 
-    /// Says whether the request has spent.
-    #[inline]
+    /// Returns what the request has spent.
+    #[inline(always)]
     fn decide(
         &self,
         step: &Step,
         chain: &mut Chain<'_>,
-        locked: &mut Locked<'_, '_, C>,
-        may_borrow: bool,
-    ) -> bool {
+        mut locked: Locked<'_, C>,
+        heat: Heat,
+    ) -> u32 {
         let (control, claim, now) = (&self.control, locked.claim, locked.cx.now);
-        let (terms, wants_quota) = (self.terms(claim), chain.wants_quota(step));
+        locked.cx.is_hot = heat >= Heat::Hot;
         let mut lent = locked.recall(|loan, batch| {
-            wants_quota || Arc::ptr_eq(batch, &step.batch) || !loan.holds_for(terms, now)
+            chain.wants_quota(step)
+                || Arc::ptr_eq(batch, &step.batch)
+                || !loan.holds_for(self.terms(claim), now)
         });
         let mut verdict = loop {
             locked.cx.limit = claim.limit.saturating_sub(lent);
@@ -156,74 +168,157 @@ impl<C: Control> ControlGate<C> {
                 verdict => break verdict,
             }
         };
-        let Locked { allowance, loans, place, cx, .. } = locked;
-        if let (Verdict::Refuse(retry), Place::Counted { clear_at }) = (&mut verdict, *place) {
+        let Locked { allowance, loans, place, mut cx, .. } = locked;
+        if let (Verdict::Refuse(retry), Place::Counted { clear_at }) = (&mut verdict, place) {
             *retry = Retry::At(clear_at).max(*retry);
         }
 
-        let spent = chain.answer(step, claim, verdict);
-        if spent {
+        let (mut spends, mut is_pending) = (chain.answer(step, claim, verdict), false);
+        if spends {
             // A wrapper may have lowered the limit that the ticket was made under.
             let limit = if lent == 0 { cx.limit } else { claim.limit };
-            match control.take(allowance, cx) {
+            match control.take(allowance, &mut cx) {
                 Taken::Later(answer) => {
-                    chain.extras().pending.push((claim, answer));
-                    return false;
+                    chain.extras().pending.push((*claim, answer));
+                    (spends, is_pending) = (false, true);
                 }
                 // A count can't take anything back.
                 Taken::Now(Some(ticket)) if !matches!(place, Place::Counted { .. }) => {
-                    let claim = Claim { limit, is_shared: *place == Place::Shared, ..claim };
-                    chain.extras().tickets.push((claim, ticket));
+                    chain.hold((
+                        Claim { limit, is_shared: place == Place::Shared, ..*claim },
+                        ticket,
+                    ));
                 }
                 Taken::Now(_) => {}
             }
         }
-        if wants_quota {
+        if chain.wants_quota(step) && !is_pending {
             cx.limit = claim.limit;
-            if let Some(usage) = control.peek(allowance, cx) {
+            if let Some(usage) = control.peek(allowance, &mut cx) {
                 chain.offer_quota(claim.step, usage);
             }
-        } else if may_borrow && let Some(loans) = loans {
+        }
+        if let (Heat::MayBorrow, Some(loans)) = (heat, loans) {
             let loan = match verdict {
                 Verdict::Refuse(Retry::At(time)) if C::REFUSALS_LAST && cx.request.cost == 1 => {
                     Some((0, time))
                 }
-                _ if spent => control.lend(allowance, cx),
+                _ if spends => control.lend(allowance, &mut cx),
                 _ => None,
             };
             if let Some((permits, expires)) = loan {
-                loans.lend(&step.batch, Loan::new(terms, permits, now, expires));
+                loans.lend(&step.batch, Loan::new(self.terms(claim), permits, now, expires));
             }
         }
-        spent
+        if let Some(notice) = cx.notice {
+            chain.notice(claim.step, notice);
+        }
+        if place != Place::Own {
+            chain.notice(claim.step, Notice::TableFull);
+        }
+        if spends { cx.request.cost } else { 0 }
+    }
+
+    #[inline(never)]
+    fn pass_alone_any(
+        &self,
+        claim: &Claim,
+        request: &Request<'_>,
+        is_hot: bool,
+        quota: Option<&mut Option<Usage>>,
+    ) -> Option<Verdict> {
+        self.pass_alone_locked(claim, request, is_hot, quota)
+    }
+
+    #[inline(always)]
+    fn pass_alone_locked(
+        &self,
+        claim: &Claim,
+        request: &Request<'_>,
+        is_hot: bool,
+        quota: Option<&mut Option<Usage>>,
+    ) -> Option<Verdict> {
+        let mut verdict = None;
+        self.table.find(claim.key)?.visit(
+            request.now,
+            #[inline(always)]
+            |visit| {
+                let Locked { allowance, mut cx, .. } = self.locked(claim, request, visit);
+                cx.is_hot = is_hot;
+                if *verdict.insert(self.control.check(allowance, &mut cx)) == Verdict::Admit {
+                    self.control.take(allowance, &mut cx);
+                }
+                if let Some(quota) = quota {
+                    cx.limit = claim.limit;
+                    *quota = self.control.peek(allowance, &mut cx);
+                }
+            },
+        );
+        verdict
+    }
+
+    #[inline(never)]
+    fn pass_hot(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>) {
+        let may_borrow = self.may_lend && !chain.wants_quota(step);
+        match self.control.take_on_loan(chain.request).filter(|_| may_borrow) {
+            Some(taking) if self.pass_on_loan(step, claim, chain, taking) => {}
+            Some(_) => self.pass_any(step, claim, chain, Heat::MayBorrow),
+            None => self.pass_any(step, claim, chain, Heat::Hot),
+        }
     }
 }
 
 impl<C: Control> Gate for ControlGate<C> {
-    fn pass(&self, step: &Step, claim: Claim, chain: &mut Chain<'_>) {
-        if let Some(verdict) = C::VERDICT {
-            chain.answer(step, claim, verdict);
-            return;
+    fn pass(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>) {
+        match C::VERDICT {
+            Some(verdict) => _ = chain.answer(step, claim, verdict),
+            None if !self.is_keyed || step.batch.vote(claim.key) => {
+                self.pass_hot(step, claim, chain)
+            }
+            None => self.pass_usual(step, claim, chain),
         }
-        let is_hot = !self.table.is_keyed() || step.batch.vote(claim.key);
-        let may_borrow = is_hot && self.may_lend && !chain.wants_quota(step);
-        match self.control.take_on_loan(chain.request).filter(|_| may_borrow) {
-            Some(taking) if self.pass_on_loan(step, claim, chain, taking) => {}
-            taking => self.pass_locked(step, claim, chain, (is_hot, taking.is_some())),
+    }
+
+    fn pass_alone(
+        &self,
+        batch: &Batch,
+        key: u64,
+        (limit, cost): (u32, u32),
+        now: Nanos,
+        quota: Option<&mut Option<Usage>>,
+    ) -> Option<Verdict> {
+        let (claim, request) = (
+            &Claim { key, limit, step: 0, is_shared: false },
+            &Request::new(now, cost, usize::MAX),
+        );
+        let is_hot = !self.is_keyed || batch.vote(key);
+        if is_hot
+            && quota.is_none()
+            && let Some((uses, _)) = self.control.take_on_loan(request)
+        {
+            let mut held = batch.lock();
+            let loan = held.as_mut().filter(|it| it.holds_for(self.terms(claim), now))?;
+            let verdict = loan_verdict(loan, uses)?;
+            loan.spend(now, if verdict == Verdict::Admit { uses } else { 0 });
+            return Some(verdict);
+        }
+        match quota {
+            None if !is_hot => self.pass_alone_locked(claim, request, false, None),
+            quota => self.pass_alone_any(claim, request, is_hot, quota),
         }
     }
 
     fn release(
         &self,
         step: &Step,
-        &(claim, ticket): &(Claim, Ticket),
+        &(ref claim, ticket): &Permit,
         request: &Request<'_>,
         end: End,
     ) -> Option<Notice> {
         let (terms, uses) = (self.terms(claim), self.control.release_on_loan(ticket, end));
         if let Some(uses) = uses
             && !claim.is_shared
-            && (!self.table.is_keyed() || step.batch.is_hot(claim.key))
+            && (!self.is_keyed || step.batch.is_hot(claim.key))
             && let Some(loan) =
                 step.batch.lock().as_mut().filter(|it| it.holds_for(terms, request.now))
         {
@@ -244,11 +339,11 @@ impl<C: Control> Gate for ControlGate<C> {
     fn status(&self, limit: u32, now: Nanos) -> GateStatus {
         let breaker = self.control.breaker_state(&C::State::default());
         let mut status = GateStatus { breaker, ..GateStatus::default() };
-        if self.table.is_keyed() {
+        if self.is_keyed {
             while self.sweep(now) {}
         } else {
             let claim = Claim { key: COMMON_KEY, limit, step: 0, is_shared: false };
-            self.lock(claim, &Request::new(now, 1, &Arc::default()), |mut locked| {
+            self.lock(&claim, &Request::new(now, 1, usize::MAX), |mut locked| {
                 locked.recall(|_, _| true);
                 status.usage = self.control.peek(locked.allowance, &mut locked.cx);
                 status.is_blind = self.control.is_blind(locked.allowance);

@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::active::ActiveRule;
 use super::chain::{Role, Step};
-use super::extras::Threads;
+use super::held::Threads;
 use super::matcher::Ids;
 use super::rule_set::{Effect, RuleSet};
 use super::rule_state::{Flag, RuleCounts};
+use super::shortcut::Shortcut;
 use crate::clock::{Clock, Nanos};
 use crate::control::Notice;
 use crate::rule::{Methods, RuleKind};
@@ -22,6 +23,7 @@ pub(super) struct Plan {
 
 /// The part of a plan that all of a thread's resources with the same rules share.
 pub(super) struct Steps {
+    pub(super) shortcut: Option<Shortcut>,
     /// In the order of locks.
     pub(super) list: Box<[Step]>,
     /// One for each step.
@@ -36,9 +38,10 @@ pub(super) struct Steps {
 pub(super) struct StepRule {
     pub(super) active: Arc<ActiveRule>,
     pub(super) counts: Arc<RuleCounts>,
-    /// The limit, if the rule reads no keys. With `has_matched`, it saves a look at the rule itself.
+    /// The limit, if the rule reads no keys. With `is_proven`, it saves a look at the rule itself.
     pub(super) plain_limit: Option<u32>,
-    pub(super) has_matched: Flag,
+    /// Whether the diagnostics know that the rule matches and finds its keys.
+    pub(super) is_proven: Flag,
 }
 
 /// The patterns that a name matches.
@@ -95,13 +98,17 @@ impl Steps {
                 rules.push(StepRule {
                     active: active.clone(),
                     counts: state.counts.get(thread),
+                    is_proven: Flag::default(),
                     plain_limit: (!selector.reads_keys()).then_some(selector.limit),
-                    has_matched: Flag::default(),
                 });
                 waits = if rule.waits().is_some() { waits.with(methods) } else { waits };
             }
         }
-        Self { list: list.into(), rules: rules.into(), waits, clock, threads, thread }
+        let shortcut = match (&list[..], &rules[..]) {
+            ([step], [only]) => Shortcut::new(&only.active.rule, step, &set.key_hasher),
+            _ => None,
+        };
+        Self { shortcut, list: list.into(), rules: rules.into(), waits, clock, threads, thread }
     }
 }
 
@@ -115,6 +122,11 @@ impl Plan {
     #[inline]
     pub(super) fn resource(&self) -> &Arc<str> {
         &self.recorder.resource.name
+    }
+
+    #[inline]
+    pub(super) fn resource_id(&self) -> usize {
+        Arc::as_ptr(&self.recorder.resource).addr()
     }
 
     pub(super) fn rule(&self, step: u16) -> &ActiveRule {

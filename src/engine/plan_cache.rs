@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,9 +10,10 @@ use foldhash::HashMap;
 use thread_local::ThreadLocal;
 
 use super::events::EventBus;
-use super::extras::Threads;
+use super::held::Threads;
 use super::matcher::Ids;
 use super::plan::{Matches, Plan, Steps};
+use super::recent::Recent;
 use super::registry::Registry;
 use super::rule_set::{Effect, RuleSet};
 use super::{Attributes, DiagnosticKind, Name};
@@ -27,9 +27,6 @@ const OTHER: &str = "<other>";
 
 /// Odd paths can match overlapping patterns in many combinations.
 const MAX_CACHED_MATCHES: usize = 65_536;
-
-/// How many paths a thread remembers, and the longest.
-const RECENT_PATHS: (usize, usize) = (256, 128);
 
 /// The rules in force, and each thread's plans for them.
 pub(super) struct Plans {
@@ -48,22 +45,15 @@ pub(super) struct Plans {
 #[repr(align(64))]
 struct PlanCache {
     generation: u64,
+    recent: Recent,
     routes: HashMap<Arc<str>, Arc<Plan>>,
     names: HashMap<Arc<str>, Arc<Plan>>,
     set: Arc<RuleSet>,
     steps: HashMap<Matches, Arc<Steps>>,
     /// By the catch-all route that they are below, if any.
     paths: HashMap<(Option<usize>, Matches), Arc<Plan>>,
-    /// For each route that ends in `{*rest}`: its number, and what the route itself matches.
-    catch_alls: HashMap<Box<str>, (usize, Ids)>,
-    /// By the path's hash. gRPC has few paths, and this saves matching them.
-    recent: Vec<RecentPath>,
-}
-
-#[derive(Clone, Default)]
-struct RecentPath {
-    path: String,
-    found: Option<(Option<usize>, Arc<Plan>)>,
+    /// For each route that ends in `{*rest}`: a number.
+    catch_alls: HashMap<Box<str>, usize>,
 }
 
 impl Plans {
@@ -81,16 +71,12 @@ impl Plans {
         self.generation.fetch_add(1, Release);
     }
 
-    #[inline]
-    pub(super) fn get(&self, name: Name<'_>, request: &impl Attributes) -> Arc<Plan> {
+    #[inline(always)]
+    pub(super) fn get(&self, request: &impl Attributes) -> Arc<Plan> {
+        let name = request.name();
         if let Some(cache) = self.caches.get() {
             let cache = cache.borrow();
-            let cached = match name {
-                Name::Route(route) => cache.routes.get(route),
-                Name::Given(name) => cache.names.get(name),
-                Name::Path(_) => None,
-            };
-            if let Some(plan) = cached
+            if let Some(plan) = cache.recent.get(name)
                 && cache.generation == self.generation.load(Acquire)
             {
                 return plan.clone();
@@ -106,18 +92,30 @@ impl Plans {
         if cache.generation != generation {
             cache.refresh(generation, self.rules());
         }
-        match name {
-            Name::Path(path) => cache.for_path(self, None, path),
-            Name::Route(route) if route.ends_with('}') && route.contains("{*") => {
-                cache.for_path(self, Some(route), path.unwrap_or(route))
+        let known = match name {
+            Name::Route(route) => cache.routes.get(route),
+            Name::Given(name) => cache.names.get(name),
+            Name::Path(_) => None,
+        };
+        let plan = match (known, name) {
+            (Some(plan), _) => plan.clone(),
+            (_, Name::Path(path)) => {
+                let matches = cache.matches(path, None);
+                cache.for_matches(self, None, matches)
             }
-            Name::Route(route) => {
+            // Rules on the path apply too, because such a route hides others, such as the methods
+            // of a gRPC service.
+            (_, Name::Route(route)) if route.contains("{*") => {
+                let matches = cache.matches(path.unwrap_or(route), None);
+                return cache.for_matches(self, Some(route), matches);
+            }
+            (_, Name::Route(route)) => {
                 let matches =
                     Matches { targets: cache.set.matcher.find_route(route), method: None };
                 let plan = cache.plan(self, self.resources.fixed(route, self.clock.now()), matches);
                 cache.routes.entry(plan.resource().clone()).or_insert(plan).clone()
             }
-            Name::Given(name) => {
+            (_, Name::Given(name)) => {
                 let matches = match Pattern::split_methods(name) {
                     Ok((methods, rest)) if methods != Methods::ALL => {
                         cache.matches(rest, Some(methods))
@@ -125,24 +123,30 @@ impl Plans {
                     _ => cache.matches(name, None),
                 };
                 let retired = || _ = self.generation.fetch_add(1, Release);
-                if let Some(resource) = self.resources.if_room(name, self.clock.now(), retired) {
-                    let plan = cache.plan(self, resource, matches);
-                    return cache.names.entry(plan.resource().clone()).or_insert(plan).clone();
-                }
-                let plan = cache.for_matches(self, None, matches);
-                // The event runs the application's code, which may enter the engine.
-                drop(cache);
-                self.events.note_once(DiagnosticKind::TooManyResources, || {
-                    format!(
-                        "There are more than {} resource names, or some are over 256 bytes. Rules \
-                         still apply to them, but they share their statistics. Name resources by \
-                         route, not by URL, or raise `max_resources`.",
-                        self.resources.max_resources
-                    )
-                });
-                plan
+                let Some(resource) = self.resources.if_room(name, self.clock.now(), retired) else {
+                    let plan = cache.for_matches(self, None, matches);
+                    // The event runs the application's code, which may enter the engine.
+                    drop(cache);
+                    self.note_too_many_resources();
+                    return plan;
+                };
+                let plan = cache.plan(self, resource, matches);
+                cache.names.entry(plan.resource().clone()).or_insert(plan).clone()
             }
-        }
+        };
+        cache.recent.put(name, &plan);
+        plan
+    }
+
+    fn note_too_many_resources(&self) {
+        self.events.note_once(DiagnosticKind::TooManyResources, || {
+            format!(
+                "There are more than {} resource names, or some are over 256 bytes. Rules still \
+                 apply to them, but they share their statistics. Name resources by route, not by \
+                 URL, or raise `max_resources`.",
+                self.resources.max_resources
+            )
+        });
     }
 }
 
@@ -152,6 +156,7 @@ impl PlanCache {
             *self = Self { set, ..Self::default() };
         }
         self.names.retain(|_, plan| !plan.recorder.resource.is_retired.load(Relaxed));
+        self.recent.clear();
         self.generation = generation;
     }
 
@@ -177,50 +182,23 @@ impl PlanCache {
         Arc::new(Plan { recorder, steps: steps.clone() })
     }
 
-    /// The plan for a path with no route, or below a catch-all. Rules on the path apply there too,
-    /// because such a route hides others, such as the methods of a gRPC service.
-    fn for_path(&mut self, plans: &Plans, route: Option<&str>, path: &str) -> Arc<Plan> {
+    /// Without a route, the request is counted under the closest pattern that it matches.
+    fn for_matches(&mut self, plans: &Plans, route: Option<&str>, matches: Matches) -> Arc<Plan> {
         let number = route.map(|route| match self.catch_alls.get(route) {
-            Some((number, _)) => *number,
+            Some(number) => *number,
             None => {
-                let new = (self.catch_alls.len(), self.set.matcher.find_route(route));
-                self.catch_alls.entry(route.into()).or_insert(new).0
+                let next = self.catch_alls.len();
+                *self.catch_alls.entry(route.into()).or_insert(next)
             }
         });
-        self.recent.resize_with(RECENT_PATHS.0, RecentPath::default);
-        let slot = self.routes.hasher().hash_one(path) as usize % RECENT_PATHS.0;
-        if let RecentPath { path: known, found: Some((below, plan)) } = &self.recent[slot]
-            && (*below, known.as_str()) == (number, path)
-        {
-            return plan.clone();
-        }
-
-        let plan = self.for_matches(plans, route.zip(number), self.matches(path, None));
-        if path.len() <= RECENT_PATHS.1 {
-            let recent = &mut self.recent[slot];
-            recent.path.clear();
-            recent.path.reserve_exact(RECENT_PATHS.1);
-            recent.path.push_str(path);
-            recent.found = Some((number, plan.clone()));
-        }
-        plan
-    }
-
-    /// Without a route, the request is counted under the closest pattern that it matches.
-    fn for_matches(
-        &mut self,
-        plans: &Plans,
-        route: Option<(&str, usize)>,
-        matches: Matches,
-    ) -> Arc<Plan> {
-        let key = (route.map(|(_, number)| number), matches);
+        let key = (number, matches);
         if let Some(plan) = self.paths.get(&key) {
             return plan.clone();
         }
         let mut matches = key.1.clone();
         let name = match route {
-            Some((route, _)) => {
-                matches.targets.extend_from_slice(&self.catch_alls[route].1);
+            Some(route) => {
+                matches.targets.extend(self.set.matcher.find_route(route));
                 route
             }
             None => {

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use foldhash::quality::RandomState;
+
 use super::active::ActiveRule;
 use super::cluster::{Ledger, Link};
 use super::events::EventBus;
@@ -27,6 +29,8 @@ pub(super) struct Services {
 #[derive(Default)]
 pub(super) struct RuleSet {
     pub(super) version: u64,
+    /// The same for all versions.
+    pub(super) key_hasher: RandomState,
     pub(super) rules: Vec<Arc<ActiveRule>>,
     pub(super) exempt: Vec<String>,
     pub(super) matcher: Matcher,
@@ -53,7 +57,7 @@ impl RuleSet {
     /// The version that follows this one. Making it changes nothing, so it may fail at any point.
     pub(super) fn next(&self, rules: Rules, services: &Services) -> Result<Self, RuleError> {
         let (Rules { rules, exempt }, version) = (rules, self.version + 1);
-        let mut set = Self { version, ..Self::default() };
+        let mut set = Self { version, key_hasher: self.key_hasher.clone(), ..Self::default() };
         let patterns = set.add_patterns(&rules, &exempt)?;
         let identities: Vec<_> =
             rules.iter().zip(&patterns).map(|(rule, it)| Identity::of(rule, &it[0])).collect();
@@ -77,7 +81,7 @@ impl RuleSet {
             let new_state = || RuleState { rank: (version, index), ..RuleState::default() }.into();
             set.rules.push(Arc::new(ActiveRule {
                 name,
-                selector: Selector::new(&rule).map_err(blame)?,
+                selector: Selector::new(&rule, &self.key_hasher).map_err(blame)?,
                 gate: setup.gate().map_err(blame)?,
                 state: earlier.map_or_else(new_state, |it| it.state.clone()),
                 has_matched: earlier.map(|it| it.has_matched(&patterns)).unwrap_or_default(),

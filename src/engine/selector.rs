@@ -69,6 +69,7 @@ impl Test {
 pub(super) struct Selector {
     by: Option<Key>,
     skip_missing: bool,
+    hasher: RandomState,
     when: Vec<Test>,
     unless: Vec<Test>,
     tiers: Option<ValueMap<u32>>,
@@ -76,7 +77,7 @@ pub(super) struct Selector {
 }
 
 impl Selector {
-    pub(super) fn new(rule: &Rule) -> Result<Self, Fault> {
+    pub(super) fn new(rule: &Rule, hasher: &RandomState) -> Result<Self, Fault> {
         let Scope { by, skip_missing, when, unless, name: _, max_keys: _, shadow: _ } = &rule.scope;
         let tiers = match (by, rule.limit()) {
             (Some(key), Some(limit)) if !limit.tiers.is_empty() => {
@@ -88,6 +89,7 @@ impl Selector {
         Ok(Self {
             by: by.clone(),
             skip_missing: *skip_missing,
+            hasher: hasher.clone(),
             when: Test::compile("when", when)?,
             unless: Test::compile("unless", unless)?,
             tiers,
@@ -105,7 +107,6 @@ impl Selector {
     }
 
     /// Runs `when` and `unless`. Giving a key twice can only make a rule apply, never spare one.
-    #[inline(never)]
     fn applies(&self, subject: &Subject<'_, impl Attributes>, lacks_key: &mut bool) -> bool {
         let mut run = |test: &Test| {
             let (given, listed) = test.run(subject);
@@ -122,7 +123,6 @@ impl Selector {
         &self,
         subject: &Subject<'_, impl Attributes>,
         runs_tests: bool,
-        hasher: &RandomState,
         mut value: Option<&mut KeyValue>,
     ) -> Selection {
         let mut lacks_key = false;
@@ -132,7 +132,7 @@ impl Selector {
             return Selection { allowance: common, lacks_key, is_lumped: false };
         };
 
-        let (mut hash, mut limit) = (hasher.build_hasher(), self.limit);
+        let (mut hash, mut limit) = (self.hasher.build_hasher(), self.limit);
         let (mut is_missing, mut is_repeated) = (false, false);
         for part in key.parts() {
             let mut given = 0;
@@ -140,7 +140,7 @@ impl Selector {
                 given += 1;
                 each.identify(&mut hash);
                 if let Some(value) = &mut value {
-                    value.push(each);
+                    each.identify(value);
                 }
                 if let Some(tiers) = &self.tiers {
                     limit = tiers.get(each).unwrap_or(limit);

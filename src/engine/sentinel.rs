@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::core::Engine;
+use super::core::{Engine, Undecided};
 use super::{Attributes, Blocked, BreakerEvents, Call, DiagnosticKind, Entry, Event, Events};
 use crate::rule::RuleError;
 use crate::stats::Stats;
@@ -98,6 +98,20 @@ impl Sentinel {
     #[inline(always)]
     pub(crate) fn admit(&self, request: &impl Attributes) -> Result<Entry, Blocked> {
         self.0.admit(request)
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_admit(&self, request: &impl Attributes) -> Result<Entry, Undecided> {
+        self.0.try_admit(request)
+    }
+
+    #[inline]
+    pub(crate) fn decide(
+        &self,
+        undecided: Undecided,
+        request: &impl Attributes,
+    ) -> Result<Entry, Blocked> {
+        self.0.decide(undecided, request)
     }
 
     #[inline]

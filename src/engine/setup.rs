@@ -104,6 +104,7 @@ impl Setup<'_> {
         Arc::new(ControlGate {
             control,
             table: kept.unwrap_or_else(|| new().into()),
+            is_keyed: self.rule.by().is_some(),
             max_keys: self.rule.scope.max_keys(),
             version: self.version,
             may_lend: self.rule.limit().is_none_or(|limit| limit.relate.is_none()),

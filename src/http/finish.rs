@@ -8,11 +8,13 @@ use http::{Request, StatusCode};
 
 use super::body::HeldBody;
 use super::head::Head;
+use super::reply::outcome_of;
 use super::{Classifier, Http, QuotaHeaders, Reply, grpc};
 use crate::control::{Outcome, Stage};
 use crate::engine::{Blocked, Entry};
 
 /// The settings that apply to the response. With the defaults, copying them writes nothing shared.
+#[derive(Default)]
 pub(super) struct Finish {
     pub(super) classify: Option<Classifier>,
     quota_headers: Option<QuotaHeaders>,
@@ -22,7 +24,8 @@ pub(super) struct Finish {
 impl Finish {
     /// Readies the request for the inner service, and notes what its response will need.
     #[inline(always)]
-    pub(super) fn prepare<B>(mode: &Http, entry: &Entry, request: &mut Request<B>) -> Self {
+    pub(super) fn prepare<B>(mode: &Http, entry: &mut Entry, request: &mut Request<B>) -> Self {
+        entry.expect(None);
         if mode.expose_quota
             && let Some(quota) = entry.quota()
         {
@@ -35,15 +38,31 @@ impl Finish {
         }
     }
 
-    /// Whether the status says all there is to know, so that the response need not be taken apart.
+    /// The outcome, if the status says all there is to know and the call ends with the head. The
+    /// response then need not be taken apart.
     #[inline]
-    pub(super) fn is_plain<B>(&self, response: &http::Response<B>, entry: &Option<Entry>) -> bool {
-        matches!(self, Self { classify: None, quota_headers: None, is_grpc: false })
-            && !entry.as_ref().is_some_and(Entry::holds_slot)
-            && response.extensions().get::<Blocked>().is_none()
+    pub(super) fn outcome<B>(
+        &self,
+        response: &mut http::Response<B>,
+        entry: &Option<Entry>,
+    ) -> Option<Outcome> {
+        let entry = entry.as_ref()?;
+        let extensions = response.extensions();
+        if self.classify.is_some()
+            || self.is_grpc
+            || entry.holds_slot()
+            || !extensions.is_empty() && extensions.get::<Blocked>().is_some()
+        {
+            return None;
+        }
+        if let Some(style) = self.quota_headers {
+            style.write_entry(entry, response.headers_mut());
+        }
+        Some(outcome_of(response.status()))
     }
 
     /// Ends the call, or moves its entry into the body if something has to wait for that.
+    #[inline(never)]
     pub(super) fn response<B>(
         &mut self,
         response: http::Response<B>,
@@ -61,10 +80,8 @@ impl Finish {
         let outcome = if refused_inside {
             Outcome::Ignored
         } else {
-            if let Some(style) = self.quota_headers
-                && let Some(quota) = entry.quota()
-            {
-                style.write(&quota, &mut head.headers);
+            if let Some(style) = self.quota_headers {
+                style.write_entry(entry, &mut head.headers);
             }
             code.map_or(Reply::Response(&head), Reply::Grpc).classify(self.classify.as_ref())
         };

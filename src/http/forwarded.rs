@@ -6,13 +6,15 @@
 use std::iter;
 use std::net::IpAddr;
 
+use crate::rule::Address;
+
 /// The entries of one line of `X-Forwarded-For`, last first. `None` is an entry that is no address.
-pub(super) fn addresses(line: &[u8]) -> impl Iterator<Item = Option<IpAddr>> {
+pub(super) fn addresses(line: &[u8]) -> impl Iterator<Item = Option<Address>> {
     line.rsplit(|byte| *byte == b',').filter(|entry| !entry.trim_ascii().is_empty()).map(node)
 }
 
 /// The `for` of each element of one line of `Forwarded`, last first.
-pub(super) fn elements(line: &[u8]) -> impl Iterator<Item = Option<IpAddr>> {
+pub(super) fn elements(line: &[u8]) -> impl Iterator<Item = Option<Address>> {
     rsplit_unquoted(line, b',').map(|element| {
         let mut values = rsplit_unquoted(element, b';').filter_map(|pair| {
             let (name, value) = pair.split_at_checked(4)?;
@@ -24,7 +26,12 @@ pub(super) fn elements(line: &[u8]) -> impl Iterator<Item = Option<IpAddr>> {
 }
 
 /// An address, with or without brackets and a port.
-pub(super) fn node(text: &[u8]) -> Option<IpAddr> {
+pub(super) fn node(text: &[u8]) -> Option<Address> {
+    ip_address(text).map(Address::from)
+}
+
+#[inline]
+fn ip_address(text: &[u8]) -> Option<IpAddr> {
     let text = str::from_utf8(text.trim_ascii()).ok()?;
     // RFC 7239 also allows a made-up port, which starts with an underscore.
     let is_port = |port: &str| port.parse::<u16>().is_ok() || port.starts_with('_');

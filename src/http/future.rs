@@ -11,61 +11,77 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::finish::Finish;
-use super::reply::outcome_of;
 use super::{Http, Reply};
-use crate::engine::Entry;
-use crate::service::{Handle, Parked, Running, end_call};
+use crate::engine::{Blocked, Entry};
+use crate::service::{Handle, Parked, end_call, poll_call};
 
 pin_project! {
     /// The future of a [`SentinelService`](crate::middleware::SentinelService) in the HTTP mode.
+    // Flat, so that the inner future can be made where it is to stay. A copy of it costs a third
+    // of a decision.
     pub struct ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
         #[pin]
-        state: State<S, B, S::Future>,
+        pub(super) state: State<S, B, S::Future>,
+        pub(super) entry: Option<Entry>,
+        pub(super) finish: Finish,
     }
 }
 
 pin_project! {
     #[project = StateProjection]
-    enum State<S, B, F> {
-        Running { #[pin] call: Running<F>, finish: Finish },
+    pub(super) enum State<S, B, F> {
+        Running { #[pin] future: F },
         Refused { response: Option<Response> },
         Parked { parked: Parked<S, Request<B>>, shared: Handle<Http> },
     }
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
-    pub(super) fn parked(parked: Parked<S, Request<B>>, shared: Handle<Http>) -> Self {
-        Self { state: State::Parked { parked, shared } }
-    }
-
-    #[inline]
-    pub(super) fn refused(response: Response) -> Self {
-        Self { state: State::Refused { response: Some(response) } }
-    }
-
-    #[inline]
-    pub(super) fn running(future: S::Future, entry: Entry, finish: Finish) -> Self {
-        Self { state: State::Running { call: Running::new(future, entry), finish } }
+    pub(super) fn new(
+        decision: Result<Entry, Blocked>,
+        mode: &Http,
+        inner: &mut S,
+        mut request: Request<B>,
+    ) -> Self {
+        match decision {
+            Ok(mut entry) => {
+                let finish = Finish::prepare(mode, &mut entry, &mut request);
+                Self {
+                    state: State::Running { future: inner.call(request) },
+                    entry: Some(entry),
+                    finish,
+                }
+            }
+            Err(blocked) => {
+                State::Refused { response: Some(mode.refusal(blocked, &mut request)) }.into()
+            }
+        }
     }
 
     #[inline(never)]
-    fn poll_turn(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if let StateProjection::Parked { parked, shared } = self.as_mut().project().state.project()
-        {
-            let (decision, mut service, mut request) = ready!(parked.poll(cx));
-            let next = match decision {
-                Ok(entry) => {
-                    let finish = Finish::prepare(&shared.mode, &entry, &mut request);
-                    Self::running(service.call(request), entry, finish)
+    fn poll_other(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Response>> {
+        loop {
+            let next = match self.as_mut().project().state.project() {
+                StateProjection::Running { .. } => return Poll::Ready(None),
+                StateProjection::Refused { response } => {
+                    return Poll::Ready(Some(response.take().expect("polled after completion")));
                 }
-                Err(blocked) => Self::refused(shared.mode.refusal(blocked, &mut request)),
+                StateProjection::Parked { parked, shared } => {
+                    let (decision, mut service, request) = ready!(parked.poll(cx));
+                    Self::new(decision, &shared.mode, &mut service, request)
+                }
             };
             self.set(next);
         }
-        Poll::Ready(())
+    }
+}
+
+impl<S: Service<Request<B>>, B> From<State<S, B, S::Future>> for ResponseFuture<S, B> {
+    fn from(state: State<S, B, S::Future>) -> Self {
+        Self { state, entry: None, finish: Finish::default() }
     }
 }
 
@@ -79,26 +95,28 @@ where
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if matches!(self.state, State::Parked { .. }) {
-            ready!(self.as_mut().poll_turn(cx));
+        if !matches!(self.state, State::Running { .. })
+            && let Some(refusal) = ready!(self.as_mut().poll_other(cx))
+        {
+            return Poll::Ready(Ok(refusal));
         }
-        let (call, finish) = match self.project().state.project() {
-            StateProjection::Running { call, finish } => (call, finish),
-            StateProjection::Refused { response } => {
-                return Poll::Ready(Ok(response.take().expect("polled after completion")));
-            }
-            StateProjection::Parked { .. } => return Poll::Pending,
+        let this = self.project();
+        let StateProjection::Running { future } = this.state.project() else {
+            return Poll::Pending;
         };
-        let (result, entry) = ready!(call.poll(cx));
-        let outcome = match &result {
-            Ok(response) if finish.is_plain(response, entry) => outcome_of(response.status()),
-            Ok(_) => {
-                return Poll::Ready(result.map(|it| finish.response(it, entry)));
-            }
-            Err(_) => Reply::Error.classify(finish.classify.as_ref()),
+        let mut polled = poll_call(future, this.entry, cx);
+        let outcome = match &mut polled {
+            Poll::Ready(Ok(response)) => match this.finish.outcome(response, this.entry) {
+                Some(outcome) => outcome,
+                None => {
+                    return polled.map_ok(|response| this.finish.response(response, this.entry));
+                }
+            },
+            Poll::Ready(Err(_)) => Reply::Error.classify(this.finish.classify.as_ref()),
+            Poll::Pending => return Poll::Pending,
         };
-        end_call(entry, outcome);
-        Poll::Ready(result.map(|response| response.map(Body::new)))
+        end_call(this.entry, outcome);
+        polled.map_ok(|response| response.map(Body::new))
     }
 }
 

@@ -1,10 +1,11 @@
 //! The head of a request, and what axum has found out about it.
 
 use std::mem;
-use std::net::IpAddr;
 
 use http::request::Parts;
 use http::{Extensions, HeaderMap, Method, Request, Uri};
+
+use crate::rule::Address;
 
 /// Taking a request apart and putting it together again costs as much as a decision, so it is
 /// only done for the application's closures, which are given `Parts`.
@@ -18,20 +19,20 @@ pub(super) struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of_request<B>(request: &'a Request<B>) -> Self {
         let (method, uri) = (request.method(), request.uri());
         Self { method, uri, headers: request.headers(), extensions: request.extensions() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn of_parts(parts: &'a Parts) -> Self {
         let Parts { method, uri, headers, extensions, .. } = parts;
         Self { method, uri, headers, extensions }
     }
 
     /// The template of the route that matched.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route(&self) -> Option<&'a str> {
         #[cfg(feature = "axum")]
         if let Some(route) = self.extensions.get::<axum::extract::MatchedPath>() {
@@ -41,7 +42,7 @@ impl<'a> Head<'a> {
     }
 
     /// The path, with any prefix that a nested router has stripped.
-    #[inline]
+    #[inline(always)]
     pub(super) fn whole_path(&self) -> &'a str {
         #[cfg(feature = "axum")]
         if let Some(original) = self.extensions.get::<axum::extract::OriginalUri>() {
@@ -51,8 +52,8 @@ impl<'a> Head<'a> {
     }
 
     /// The address at the other end of the socket.
-    #[inline]
-    pub(super) fn peer(&self) -> Option<IpAddr> {
+    #[inline(always)]
+    pub(super) fn peer(&self) -> Option<Address> {
         #[cfg(feature = "axum")]
         {
             use std::net::SocketAddr;
@@ -60,12 +61,12 @@ impl<'a> Head<'a> {
             use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 
             if let Some(ConnectInfo(peer)) = self.extensions.get::<ConnectInfo<SocketAddr>>() {
-                return Some(peer.ip());
+                return Some(peer.ip().into());
             }
             if let Some(MockConnectInfo(peer)) =
                 self.extensions.get::<MockConnectInfo<SocketAddr>>()
             {
-                return Some(peer.ip());
+                return Some(peer.ip().into());
             }
         }
         None

@@ -1,8 +1,7 @@
 //! An HTTP request, as the engine reads it: its name, and the values of its keys.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
-use std::net::IpAddr;
+use std::cell::Cell;
 
 use http::header::COOKIE;
 use http::request::Parts;
@@ -11,7 +10,7 @@ use percent_encoding::percent_decode;
 use super::Http;
 use super::head::Head;
 use crate::engine::{Attributes, DiagnosticKind, Name};
-use crate::rule::{Key, Methods, Value};
+use crate::rule::{Address, Key, Methods, Value};
 use crate::service::{NamedKeys, Shared};
 
 const NO_CLIENT_ADDRESS: &str = "A rule needs the client's address, but the request has none. \
@@ -27,7 +26,7 @@ const PROXY_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 pub(super) struct HttpRequest<'a, 'p> {
     shared: &'a Shared<Http>,
     request: Head<'a>,
-    client: OnceCell<Option<IpAddr>>,
+    client: Cell<Option<Option<Address>>>,
     closures: Option<&'a FromClosures<'p>>,
 }
 
@@ -53,73 +52,96 @@ impl<'a, 'p> HttpRequest<'a, 'p> {
         request: Head<'a>,
         closures: Option<&'a FromClosures<'p>>,
     ) -> Self {
-        Self { shared, request, client: OnceCell::new(), closures }
+        Self { shared, request, client: Cell::new(None), closures }
     }
 
-    #[inline]
-    fn find_client(&self) -> Option<IpAddr> {
-        let (Shared { sentinel, mode }, headers) = (self.shared, self.request.headers);
-        let peer = match mode.peer.as_ref().zip(self.closures) {
-            Some((read, closures)) => read(closures.parts),
-            None => self.request.peer(),
-        };
-        let client = match &mode.proxies {
-            Some(proxies) => proxies.client(peer, headers),
-            None => {
-                if mode.proxy_checks.picks()
-                    && !sentinel.has_noted(DiagnosticKind::UntrustedProxy)
-                    && headers.keys().any(|name| PROXY_HEADERS.contains(&name.as_str()))
-                {
-                    sentinel.note(DiagnosticKind::UntrustedProxy, UNTRUSTED_PROXY);
-                }
-                peer
-            }
-        };
-        if client.is_none() && peer.is_none() {
-            sentinel.note(DiagnosticKind::NoClientAddress, NO_CLIENT_ADDRESS);
+    #[inline(always)]
+    fn client(&self) -> Option<Address> {
+        let mode = &self.shared.mode;
+        if mode.proxies.is_none()
+            && mode.peer.is_none()
+            && !mode.proxy_checks.picks()
+            && let Some(peer) = self.request.peer()
+        {
+            return Some(peer);
         }
+        let client = self
+            .client
+            .get()
+            .unwrap_or_else(|| find_client(self.shared, self.request, self.closures));
+        self.client.set(Some(client));
         client
     }
+}
 
-    fn header(&self, name: &str, mut each: impl FnMut(Value<'_>)) {
-        // HTTP/2 carries the host in the URI, which also wins over the header in HTTP/1.
-        if name == "host"
-            && let Some(authority) = self.request.uri.authority()
-        {
-            return each(Value::Text(authority.as_str().as_bytes()));
-        }
-        // Faster than a look-up, which would parse and hash the name each time.
-        for (_, value) in self.request.headers.iter().filter(|(it, _)| it.as_str() == name) {
-            each(Value::Text(value.as_bytes().trim_ascii()));
-        }
-    }
-
-    fn query(&self, wanted: &str, mut each: impl FnMut(Value<'_>)) {
-        let pairs = form_urlencoded::parse(self.request.uri.query().unwrap_or("").as_bytes());
-        for (_, value) in pairs.filter(|(name, _)| name == wanted) {
-            each(Value::Text(value.as_bytes()));
-        }
-    }
-
-    fn cookie(&self, wanted: &str, mut each: impl FnMut(Value<'_>)) {
-        fn decode(text: &[u8]) -> Cow<'_, [u8]> {
-            let text = text.trim_ascii();
-            let unquoted = text.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\""));
-            percent_decode(unquoted.unwrap_or(text)).into()
-        }
-        let lines = self.request.headers.get_all(COOKIE).into_iter();
-        for pair in lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';')) {
-            if let Some(at) = pair.iter().position(|byte| *byte == b'=')
-                && *decode(&pair[..at]) == *wanted.as_bytes()
+fn find_client(
+    shared: &Shared<Http>,
+    request: Head<'_>,
+    closures: Option<&FromClosures<'_>>,
+) -> Option<Address> {
+    let (Shared { sentinel, mode, .. }, headers) = (shared, request.headers);
+    let peer = match mode.peer.as_ref().zip(closures) {
+        Some((read, closures)) => read(closures.parts).map(Address::from),
+        None => request.peer(),
+    };
+    let client = match &mode.proxies {
+        Some(proxies) => proxies.client(peer, headers),
+        None => {
+            if !sentinel.has_noted(DiagnosticKind::UntrustedProxy)
+                && headers.keys().any(|name| PROXY_HEADERS.contains(&name.as_str()))
             {
-                each(Value::Text(&decode(&pair[at + 1..])));
+                sentinel.note(DiagnosticKind::UntrustedProxy, UNTRUSTED_PROXY);
             }
+            peer
+        }
+    };
+    if client.is_none() && peer.is_none() {
+        sentinel.note(DiagnosticKind::NoClientAddress, NO_CLIENT_ADDRESS);
+    }
+    client
+}
+
+#[inline(never)]
+fn header(request: Head<'_>, name: &str, mut each: impl FnMut(Value<'_>)) {
+    // HTTP/2 carries the host in the URI, which also wins over the header in HTTP/1.
+    if name == "host"
+        && let Some(authority) = request.uri.authority()
+    {
+        return each(Value::Text(authority.as_str().as_bytes()));
+    }
+    // Faster than a look-up, which would parse and hash the name each time.
+    for (_, value) in request.headers.iter().filter(|(it, _)| it.as_str() == name) {
+        each(Value::Text(value.as_bytes().trim_ascii()));
+    }
+}
+
+#[inline(never)]
+fn query(request: Head<'_>, wanted: &str, mut each: impl FnMut(Value<'_>)) {
+    let pairs = form_urlencoded::parse(request.uri.query().unwrap_or("").as_bytes());
+    for (_, value) in pairs.filter(|(name, _)| name == wanted) {
+        each(Value::Text(value.as_bytes()));
+    }
+}
+
+#[inline(never)]
+fn cookie(request: Head<'_>, wanted: &str, mut each: impl FnMut(Value<'_>)) {
+    fn decode(text: &[u8]) -> Cow<'_, [u8]> {
+        let text = text.trim_ascii();
+        let unquoted = text.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\""));
+        percent_decode(unquoted.unwrap_or(text)).into()
+    }
+    let lines = request.headers.get_all(COOKIE).into_iter();
+    for pair in lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';')) {
+        if let Some(at) = pair.iter().position(|byte| *byte == b'=')
+            && *decode(&pair[..at]) == *wanted.as_bytes()
+        {
+            each(Value::Text(&decode(&pair[at + 1..])));
         }
     }
 }
 
 impl Attributes for HttpRequest<'_, '_> {
-    #[inline]
+    #[inline(always)]
     fn name(&self) -> Name<'_> {
         match self.closures.and_then(|closures| closures.name.as_ref()) {
             Some(name) => Name::Given(name),
@@ -150,18 +172,18 @@ impl Attributes for HttpRequest<'_, '_> {
         Methods::of(self.request.method.as_str())
     }
 
-    #[inline]
+    #[inline(always)]
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         let mode = &self.shared.mode;
         match key {
             Key::ClientIp => {
-                if let Some(address) = *self.client.get_or_init(|| self.find_client()) {
+                if let Some(address) = self.client() {
                     each(Value::Address { address, ipv6_prefix: mode.ipv6_prefix });
                 }
             }
-            Key::Header(name) => self.header(name, each),
-            Key::Query(name) => self.query(name, each),
-            Key::Cookie(name) => self.cookie(name, each),
+            Key::Header(name) => header(self.request, name, each),
+            Key::Query(name) => query(self.request, name, each),
+            Key::Cookie(name) => cookie(self.request, name, each),
             Key::Named(name) => {
                 if let Some(closures) = self.closures {
                     closures.keys.value(name, each);

@@ -1,11 +1,8 @@
-use std::net::IpAddr;
-
 use http::HeaderMap;
 use http::header::{FORWARDED, HeaderName};
-use ipnet::IpNet;
 
 use super::forwarded;
-use crate::rule::parse_range;
+use crate::rule::{Address, Range};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -31,7 +28,7 @@ pub struct TrustedProxies {
 
 #[derive(Clone, Debug)]
 enum Trust {
-    Ranges(Vec<IpNet>),
+    Ranges(Vec<Range>),
     Hops(usize),
 }
 
@@ -61,7 +58,7 @@ impl TrustedProxies {
     ///
     /// If one is neither an address nor a range such as `10.0.0.0/8`.
     pub fn ranges(ranges: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, InvalidProxy> {
-        let ranges = ranges.into_iter().map(|range| parse_range(range.as_ref()));
+        let ranges = ranges.into_iter().map(|range| Range::parse(range.as_ref()));
         let trust = Trust::Ranges(ranges.collect::<Result<_, _>>().map_err(InvalidProxy)?);
         Ok(Self { trust, header: ForwardedHeader::default() })
     }
@@ -80,17 +77,17 @@ impl TrustedProxies {
     }
 
     /// Whether the sender that is `hop` steps beyond the socket's peer is a trusted proxy.
-    fn trusts(&self, hop: usize, address: Option<IpAddr>) -> bool {
+    fn trusts(&self, hop: usize, address: Option<Address>) -> bool {
         match (&self.trust, address) {
             (Trust::Hops(hops), _) => hop < *hops,
             (Trust::Ranges(ranges), Some(address)) => {
-                ranges.iter().any(|range| range.contains(&address.to_canonical()))
+                ranges.iter().any(|range| range.contains(address))
             }
             (Trust::Ranges(_), None) => false,
         }
     }
 
-    pub(super) fn client(&self, peer: Option<IpAddr>, headers: &HeaderMap) -> Option<IpAddr> {
+    pub(super) fn client(&self, peer: Option<Address>, headers: &HeaderMap) -> Option<Address> {
         if !self.trusts(0, peer) {
             return peer;
         }
@@ -109,9 +106,9 @@ impl TrustedProxies {
 
     fn walk(
         &self,
-        peer: Option<IpAddr>,
-        senders: impl Iterator<Item = Option<IpAddr>>,
-    ) -> Option<IpAddr> {
+        peer: Option<Address>,
+        senders: impl Iterator<Item = Option<Address>>,
+    ) -> Option<Address> {
         let mut furthest = None;
         for (hop, sender) in senders.enumerate() {
             if !self.trusts(hop + 1, sender) {

@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::number;
 use super::reason::whole_seconds;
-use crate::engine::Quota;
+use crate::engine::{Entry, Quota};
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 static REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -27,6 +27,12 @@ pub enum QuotaHeaders {
 }
 
 impl QuotaHeaders {
+    pub(super) fn write_entry(self, entry: &Entry, headers: &mut HeaderMap) {
+        if let Some(quota) = entry.quota() {
+            self.write(&quota, headers);
+        }
+    }
+
     pub(super) fn write(self, quota: &Quota, headers: &mut HeaderMap) {
         let numbers =
             [quota.limit().into(), quota.remaining().into(), whole_seconds(quota.reset())];

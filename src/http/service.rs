@@ -7,25 +7,42 @@ use http::Request;
 use tower_service::Service;
 
 use super::finish::Finish;
+use super::future::State;
 use super::head::{Head, exchange_parts, take_parts};
 use super::keys::{FromClosures, HttpRequest};
 use super::{Http, ResponseFuture};
-use crate::engine::{Blocked, Entry};
+use crate::engine::Undecided;
 use crate::service::{Handle, Parked, Serve, Shared};
 
-impl Shared<Http> {
-    /// Not generic, so that it is compiled once, here.
-    fn admit(&self, head: Head<'_>, closures: Option<&FromClosures<'_>>) -> Result<Entry, Blocked> {
-        self.sentinel.admit(&HttpRequest::new(self, head, closures))
-    }
-
-    #[inline(never)]
-    fn admit_with_closures<B>(&self, request: &mut Request<B>) -> Result<Entry, Blocked> {
-        let mut parts = take_parts(request);
-        let decision =
-            self.admit(Head::of_parts(&parts), Some(&FromClosures::new(&self.mode, &parts)));
-        exchange_parts(request, &mut parts);
-        decision
+/// All but the usual case, which is a request that no closure reads and that simply passes.
+#[inline(never)]
+fn call_any<S: Service<Request<B>> + Clone, B>(
+    handle: &Handle<Http>,
+    inner: &mut S,
+    mut request: Request<B>,
+    undecided: Option<Undecided>,
+) -> ResponseFuture<S, B> {
+    let shared @ Shared { sentinel, mode, .. } = &**handle;
+    let decision = match undecided {
+        Some(undecided) => {
+            sentinel.decide(undecided, &HttpRequest::new(shared, Head::of_request(&request), None))
+        }
+        None => {
+            let mut parts = take_parts(&mut request);
+            let closures = FromClosures::new(mode, &parts);
+            let decision =
+                sentinel.admit(&HttpRequest::new(shared, Head::of_parts(&parts), Some(&closures)));
+            drop(closures);
+            exchange_parts(&mut request, &mut parts);
+            decision
+        }
+    };
+    match decision {
+        Ok(entry) if entry.must_wait() => {
+            let parked = Parked::new(entry, mode.wants_quota(), inner, request);
+            State::Parked { parked, shared: handle.clone() }.into()
+        }
+        decision => ResponseFuture::new(decision, mode, inner, request),
     }
 }
 
@@ -44,27 +61,27 @@ where
         inner.poll_ready(cx)
     }
 
-    #[inline]
+    /// Not inlined, so that the future is written straight to the caller's place for it.
+    #[inline(never)]
     fn call(
         handle: &Handle<Self>,
         inner: &mut S,
         mut request: Request<RequestBody>,
     ) -> Self::Future {
-        let shared @ Shared { mode, .. } = &**handle;
-        let decision = match mode.has_readers() {
-            true => shared.admit_with_closures(&mut request),
-            false => shared.admit(Head::of_request(&request), None),
-        };
-        match decision {
-            Ok(entry) if entry.must_wait() => {
-                let parked = Parked::new(entry, mode.wants_quota(), inner, request);
-                ResponseFuture::parked(parked, handle.clone())
-            }
-            Ok(entry) => {
-                let finish = Finish::prepare(mode, &entry, &mut request);
-                ResponseFuture::running(inner.call(request), entry, finish)
-            }
-            Err(blocked) => ResponseFuture::refused(mode.refusal(blocked, &mut request)),
+        let shared @ Shared { sentinel, mode, .. } = &**handle;
+        if mode.has_readers() {
+            return call_any(handle, inner, request, None);
+        }
+        let mut entry =
+            match sentinel.try_admit(&HttpRequest::new(shared, Head::of_request(&request), None)) {
+                Ok(entry) => entry,
+                Err(undecided) => return call_any(handle, inner, request, Some(undecided)),
+            };
+        let finish = Finish::prepare(mode, &mut entry, &mut request);
+        ResponseFuture {
+            state: State::Running { future: inner.call(request) },
+            entry: Some(entry),
+            finish,
         }
     }
 }

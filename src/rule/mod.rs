@@ -1,6 +1,7 @@
 //! Rules as plain data, and their validation.
 
 mod adaptive;
+mod address;
 mod any;
 mod breaker;
 mod deny;
@@ -21,6 +22,7 @@ mod window;
 
 pub use adaptive::Adaptive;
 pub(crate) use adaptive::AdaptiveSpec;
+pub(crate) use address::{Address, DEFAULT_IPV6_PREFIX, Range};
 pub(crate) use any::Action;
 pub use any::{Rule, RuleKind};
 pub use breaker::Breaker;
@@ -41,5 +43,5 @@ pub(crate) use scope::Scope;
 pub use system::System;
 pub(crate) use system::{Signal, SystemSpec};
 pub(crate) use time::{Rate, Time};
-pub(crate) use values::{DEFAULT_IPV6_PREFIX, KeyValue, Value, ValueMap, parse_range};
+pub(crate) use values::{KeyValue, Value, ValueMap};
 pub use window::Window;

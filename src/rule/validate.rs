@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Fault, Key, Pattern, Time, parse_range};
+use super::{Fault, Key, Pattern, Range, Time};
 
 pub(super) const SHORTEST: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
@@ -30,10 +30,12 @@ pub(super) fn listed<'a>(
 ) -> Result<(), Fault> {
     match key {
         Key::All(_) => Err(Fault::new(field, "needs a single key, not a combination")),
-        Key::ClientIp => values.find(|value| parse_range(value).is_err()).map_or(Ok(()), |value| {
-            let problem = "is not an address or a range such as \"10.0.0.0/8\"";
-            Err(Fault::new(field, format!("value {:?} {problem}", masked(value))))
-        }),
+        Key::ClientIp => {
+            values.find(|value| Range::parse(value).is_err()).map_or(Ok(()), |value| {
+                let problem = "is not an address or a range such as \"10.0.0.0/8\"";
+                Err(Fault::new(field, format!("value {:?} {problem}", masked(value))))
+            })
+        }
         Key::Header(_) => require(
             values.all(|value| value.trim_ascii() == value),
             field,

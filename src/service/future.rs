@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{Classify, Parked, Running, end_call};
+use super::{Classify, Parked, end_call, poll_call};
 use crate::control::Outcome;
 use crate::engine::{Blocked, Entry};
 
@@ -23,7 +23,7 @@ pin_project! {
 pin_project! {
     #[project = DecidedProjection]
     enum Decided<F> {
-        Running { #[pin] call: Running<F> },
+        Running { #[pin] future: F, entry: Option<Entry> },
         Refused { blocked: Blocked },
     }
 }
@@ -36,7 +36,11 @@ impl<F: Future, C> CallFuture<F, C> {
         classify: C,
     ) -> Self {
         let state = match decision {
-            Ok(entry) => Decided::Running { call: Running::new(call(), entry) },
+            Ok(mut entry) => {
+                let future = call();
+                entry.expect(None);
+                Decided::Running { future, entry: Some(entry) }
+            }
             Err(blocked) => Decided::Refused { blocked },
         };
         Self { state, classify }
@@ -55,7 +59,9 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let (result, entry) = match this.state.project() {
-            DecidedProjection::Running { call } => ready!(call.poll(cx)),
+            DecidedProjection::Running { future, entry } => {
+                (ready!(poll_call(future, entry, cx)), entry)
+            }
             DecidedProjection::Refused { blocked } => {
                 return Poll::Ready(Err(blocked.clone().into()));
             }

@@ -10,47 +10,40 @@ use thread_local::ThreadLocal;
 use crate::engine::Sentinel;
 
 /// Aligned, so that counting references to it does not write to a line that requests read.
-#[derive(Clone)]
 #[repr(align(64))]
-pub struct Shared<M> {
+pub struct Shared<M: Send + Sync> {
     pub(crate) sentinel: Sentinel,
     pub(crate) mode: M,
+    /// Only the original has copies. It has none for the thread that set the layer up, whose clones
+    /// are the ones that routers keep.
+    copies: Option<Box<ThreadLocal<Option<Handle<M>>>>>,
 }
 
 /// Routers clone a service for each request, and one reference count that all cores write to costs
-/// several times as much as a decision. So a clone that is made away from the thread that set the
-/// layer up points to that other thread's own copy.
-pub enum Handle<M: Send + Sync> {
-    Original(Arc<Original<M>>),
-    Copy(Arc<Shared<M>>),
-}
-
-pub struct Original<M: Send + Sync> {
-    shared: Shared<M>,
-    /// `None` on the thread that set the layer up, whose clones are the ones that routers keep.
-    copies: ThreadLocal<Option<Arc<Shared<M>>>>,
-}
+/// several times as much as a decision. So a clone points to its thread's own copy.
+pub struct Handle<M: Send + Sync>(Arc<Shared<M>>);
 
 impl<M: Send + Sync> Handle<M> {
-    pub(crate) fn new(shared: Shared<M>) -> Self {
+    pub(crate) fn new(sentinel: Sentinel, mode: M) -> Self {
         let copies = ThreadLocal::new();
         copies.get_or(|| None);
-        Self::Original(Arc::new(Original { shared, copies }))
+        Self(Arc::new(Shared { sentinel, mode, copies: Some(copies.into()) }))
+    }
+}
+
+impl<M: Clone + Send + Sync> Handle<M> {
+    #[cold]
+    fn copy<'a>(&self, copies: &'a ThreadLocal<Option<Self>>) -> &'a Option<Self> {
+        let (sentinel, mode) = (self.sentinel.clone(), self.mode.clone());
+        copies.get_or(|| Some(Self(Arc::new(Shared { sentinel, mode, copies: None }))))
     }
 }
 
 impl<M: Clone + Send + Sync> Clone for Handle<M> {
     #[inline]
     fn clone(&self) -> Self {
-        match self {
-            Self::Copy(copy) => Self::Copy(copy.clone()),
-            Self::Original(original) => {
-                match original.copies.get_or(|| Some(Arc::new(original.shared.clone()))) {
-                    Some(copy) => Self::Copy(copy.clone()),
-                    None => Self::Original(original.clone()),
-                }
-            }
-        }
+        let copy = self.copies.as_ref().map(|all| all.get().unwrap_or_else(|| self.copy(all)));
+        Self(copy.and_then(Option::as_ref).unwrap_or(self).0.clone())
     }
 }
 
@@ -59,9 +52,6 @@ impl<M: Send + Sync> Deref for Handle<M> {
 
     #[inline]
     fn deref(&self) -> &Shared<M> {
-        match self {
-            Self::Original(original) => &original.shared,
-            Self::Copy(copy) => copy,
-        }
+        &self.0
     }
 }

@@ -42,11 +42,11 @@ pub struct SentinelLayer<M: Mode = crate::middleware::Http> {
 
 impl<M: Mode> SentinelLayer<M> {
     pub(crate) fn with_mode(sentinel: Sentinel, mode: M) -> Self {
-        Self { shared: Handle::new(Shared { sentinel, mode }) }
+        Self { shared: Handle::new(sentinel, mode) }
     }
 
     pub(crate) fn set(self, change: impl FnOnce(&mut M)) -> Self {
-        let Shared { sentinel, mut mode } = Shared::clone(&self.shared);
+        let (sentinel, mut mode) = (self.sentinel().clone(), self.shared.mode.clone());
         change(&mut mode);
         Self::with_mode(sentinel, mode)
     }
@@ -99,7 +99,7 @@ impl<S, M: Mode> Layer<S> for SentinelLayer<M> {
 
 impl<M: Mode + fmt::Debug> fmt::Debug for SentinelLayer<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Shared { sentinel, mode } = &*self.shared;
+        let Shared { sentinel, mode, .. } = &*self.shared;
         f.debug_struct("SentinelLayer").field("sentinel", sentinel).field("mode", mode).finish()
     }
 }

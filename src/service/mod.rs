@@ -21,5 +21,5 @@ pub(crate) use mode::Sealed;
 pub use mode::{Mode, Serve};
 pub(crate) use readers::{NamedKeys, ReadName, Readers};
 pub use requests::Requests;
-pub(crate) use running::{Parked, Running, end_call};
+pub(crate) use running::{Parked, end_call, poll_call};
 pub use service::SentinelService;

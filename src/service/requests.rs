@@ -67,7 +67,7 @@ impl<R> Attributes for AnyRequest<'_, R> {
     }
 }
 
-impl<R, C, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
+impl<R, C: Send + Sync, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
     #[inline]
     fn admit(&self, request: &R) -> Result<Entry, Blocked> {
         let Requests { resource, readers, .. } = &self.mode;

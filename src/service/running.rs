@@ -4,45 +4,22 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use pin_project_lite::pin_project;
-
 use crate::control::Outcome;
 use crate::engine::{Blocked, Entry};
 
-pin_project! {
-    /// The inner service's future. If it is dropped, the call counts as cancelled.
-    pub(crate) struct Running<F> {
-        #[pin]
-        future: F,
-        entry: Option<Entry>,
-    }
-}
-
-impl<F: Future> Running<F> {
-    #[inline]
-    pub(crate) fn new(future: F, mut entry: Entry) -> Self {
-        entry.expect(None);
-        Self { future, entry: Some(entry) }
-    }
-
-    /// Gives the output, and the entry for the caller to finish where it lies.
-    #[inline]
-    pub(crate) fn poll(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<(F::Output, &mut Option<Entry>)> {
-        let this = self.project();
-        let mut expect = |outcome| this.entry.as_mut().map(|entry| entry.expect(outcome));
-        // A panic may be caught before this future is dropped, so it is assumed until disproved.
-        expect(Some(Outcome::Exception));
-        match this.future.poll(cx) {
-            Poll::Ready(output) => Poll::Ready((output, this.entry)),
-            Poll::Pending => {
-                expect(None);
-                Poll::Pending
-            }
-        }
-    }
+/// Polls the inner service's future. If that is dropped unfinished, the call counts as cancelled.
+#[inline(always)]
+pub(crate) fn poll_call<F: Future>(
+    future: Pin<&mut F>,
+    entry: &mut Option<Entry>,
+    cx: &mut Context<'_>,
+) -> Poll<F::Output> {
+    let mut expect = |outcome| entry.as_mut().map(|entry| entry.expect(outcome));
+    // A panic may be caught before the future is dropped, so it is assumed until disproved.
+    expect(Some(Outcome::Exception));
+    let polled = future.poll(cx);
+    expect(None);
+    polled
 }
 
 /// Ends a call without moving its entry.

@@ -53,8 +53,10 @@ pub(crate) trait Extension: Any + Send {
 /// the control, so a reload that adds warm-up or Redis keeps the rule's table.
 pub(crate) enum Allowance<S> {
     Bare(S),
-    Extended(Box<(S, SmallVec<[Box<dyn Extension>; 1]>)>),
+    Extended(Box<(S, Extensions)>),
 }
+
+type Extensions = SmallVec<[Box<dyn Extension>; 1]>;
 
 impl<S: State> Allowance<S> {
     #[inline]
@@ -98,11 +100,14 @@ impl<S: State> Allowance<S> {
     pub(super) fn heap_size(&self) -> usize {
         match self {
             Self::Bare(state) => state.heap_size(),
-            Self::Extended(extended) => {
-                let each = extended.1.iter().map(|it| size_of_val(&**it) + it.heap_size());
-                size_of_val(&**extended) + extended.0.heap_size() + each.sum::<usize>()
-            }
+            Self::Extended(extended) => Self::extended_size(extended),
         }
+    }
+
+    #[inline(never)]
+    fn extended_size(extended @ (state, extensions): &(S, Extensions)) -> usize {
+        let each = extensions.iter().map(|it| size_of_val(&**it) + it.heap_size());
+        size_of_val(extended) + state.heap_size() + each.sum::<usize>()
     }
 }
 

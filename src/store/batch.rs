@@ -82,6 +82,11 @@ impl Batch {
         self.leader.load(Relaxed) == key && self.lead.load(Relaxed) >= HOT_LEAD.0
     }
 
+    /// The key that it has a loan for.
+    pub(crate) fn key(&self) -> Option<u64> {
+        self.lock().map(|loan| loan.terms.key)
+    }
+
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, Option<Loan>> {
         self.loan.lock()

@@ -62,7 +62,7 @@ impl Count {
     }
 
     /// Counts events that happened at `time`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, history: &mut History, span: &Span, time: Nanos, added: u32) {
         if added == 0 || self.add_packed(history, span, time, added).is_some() {
             return;
@@ -71,7 +71,7 @@ impl Count {
     }
 
     /// Gives `None`, and changes nothing, unless this is the usual case.
-    #[inline]
+    #[inline(always)]
     fn add_packed(
         &mut self,
         history: &mut History,
@@ -90,10 +90,7 @@ impl Count {
             *self = Self::One { last: time, count: added };
             return Some(());
         }
-        let is_open = last >= history.affordable(span).start(time);
-        if history.room < Room::Plenty {
-            history.has_merged |= is_open && last < span.start(time);
-        }
+        let is_open = last >= span.start(time) || history.merges(span, last, time);
         if is_open && count == total {
             *self = Self::One { last: last.max(time), count: count.saturating_add(added) };
             return Some(());
@@ -125,7 +122,6 @@ impl Count {
     }
 
     /// The buckets that are live at `now`.
-    #[inline]
     pub(crate) fn read<'a>(
         &'a mut self,
         history: &'a mut History,
@@ -175,6 +171,7 @@ impl Count {
             (bucket, link) =
                 (TallyBucket { count: older.count.min(left), ..older }, Some(previous));
         }
+        history.measure();
         match (history.scratch.total(), self) {
             (0, emptied) => *emptied = Self::default(),
             (live, Self::Linked { total, .. }) => *total = live as u16,
@@ -194,11 +191,8 @@ impl Count {
         let buckets = history.affordable(span);
         if let Self::Unpacked(tally) = self {
             tally.expire(span, now);
-            let last = tally.newest().last;
+            history.merges(span, tally.newest().last, now);
             change(tally, &buckets);
-            if history.room < Room::Plenty {
-                history.has_merged |= (buckets.start(now)..span.start(now)).contains(&last);
-            }
             return;
         }
         self.lay_out(history, span, now);
@@ -206,6 +200,7 @@ impl Count {
         change(&mut tally, &buckets);
         *self = Self::pack(&tally, history, span);
         history.scratch = tally;
+        history.measure();
     }
 
     fn pack(tally: &Tally, history: &mut History, span: &Span) -> Self {

@@ -35,7 +35,9 @@ struct Chunk {
     last: Nanos,
 }
 
+/// In this order, the fields that every request uses come first.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct History {
     /// What the table could afford when it last looked.
     pub(crate) room: Room,
@@ -43,6 +45,7 @@ pub(crate) struct History {
     pub(super) has_merged: bool,
     /// The position of the first record of `open`.
     open_at: u32,
+    pub(super) heap_size: usize,
     open: Chunk,
     full: VecDeque<Chunk>,
     /// Where a key's buckets are laid out to be read.
@@ -54,24 +57,41 @@ impl History {
         Self { room, ..Self::default() }
     }
 
-    #[inline]
-    pub(super) fn heap_size(&self) -> usize {
-        (self.full.len() * CHUNK + self.open.records.capacity()) * size_of::<Record>()
+    pub(super) fn set_room(&mut self, room: Room) {
+        self.room = if self.full.len() < MAX_CHUNKS { room } else { Room::Nothing };
+    }
+
+    /// Must be called when the log or the scratch tally may have changed in size.
+    pub(super) fn measure(&mut self) {
+        self.heap_size = (self.full.len() * CHUNK + self.open.records.capacity())
+            * size_of::<Record>()
             + self.full.capacity() * size_of::<Chunk>()
-            + self.scratch.heap_size()
+            + self.scratch.heap_size();
     }
 
     /// The buckets that there is room for: the rule's own, two in a period, or one for all time.
-    #[inline]
     pub(super) fn affordable(&self, span: &Span) -> Span {
         match self.room {
-            Room::Plenty if self.full.len() < MAX_CHUNKS => *span,
+            Room::Plenty => *span,
             Room::NewKeys | Room::OldKeys => Span::new(span.period, 2, Expiry::LastEvent),
-            _ => Span::new(1 << 62, 1, Expiry::LastEvent),
+            Room::Nothing => Span::new(1 << 62, 1, Expiry::LastEvent),
         }
     }
 
+    /// Whether a lack of room puts events at `time` in the earlier bucket that ended at `last`.
     #[inline]
+    pub(super) fn merges(&mut self, span: &Span, last: Nanos, time: Nanos) -> bool {
+        self.room < Room::Plenty && self.merges_when_short(span, last, time)
+    }
+
+    #[cold]
+    fn merges_when_short(&mut self, span: &Span, last: Nanos, time: Nanos) -> bool {
+        let merges = (self.affordable(span).start(time)..span.start(time)).contains(&last);
+        self.has_merged |= merges;
+        merges
+    }
+
+    #[inline(always)]
     pub(super) fn push(
         &mut self,
         span: &Span,
@@ -79,8 +99,8 @@ impl History {
         count: u16,
         previous: Position,
     ) -> Position {
-        if self.open.records.len() == CHUNK {
-            self.start_chunk(span, last);
+        if self.open.records.len() == self.open.records.capacity() {
+            self.make_room(span, last);
         }
         let [position @ .., _] = (self.open_at + self.open.records.len() as u32).to_le_bytes();
         let [time @ .., _] = last.to_le_bytes();
@@ -90,12 +110,18 @@ impl History {
     }
 
     #[cold]
-    fn start_chunk(&mut self, span: &Span, now: Nanos) {
-        let mut records = self.take_expired(span, now.max(self.open.last)).unwrap_or_default();
-        records.clear();
-        records.reserve_exact(CHUNK);
-        self.full.push_back(mem::replace(&mut self.open, Chunk { records, last: 0 }));
-        self.open_at = (self.open_at + CHUNK as u32) % POSITIONS;
+    fn make_room(&mut self, span: &Span, now: Nanos) {
+        let len = self.open.records.len();
+        if len < CHUNK {
+            self.open.records.reserve_exact(len.max(4));
+        } else {
+            let mut records = self.take_expired(span, now.max(self.open.last)).unwrap_or_default();
+            records.clear();
+            records.reserve_exact(CHUNK);
+            self.full.push_back(mem::replace(&mut self.open, Chunk { records, last: 0 }));
+            self.open_at = (self.open_at + CHUNK as u32) % POSITIONS;
+        }
+        self.measure();
     }
 
     /// Frees the part of the log in which everything has expired.
@@ -106,6 +132,7 @@ impl History {
             self.open_at = (self.open_at + CHUNK as u32) % POSITIONS;
             (self.open, self.full) = Default::default();
         }
+        self.measure();
     }
 
     /// Drops the full chunks that have expired, but for one that can be used again.

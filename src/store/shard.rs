@@ -12,7 +12,9 @@ use crate::clock::Nanos;
 const FREE: u64 = 0;
 const MIN_SLOTS: usize = 8;
 
+/// In this order, the fields that every request uses come first.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Shard<S> {
     /// The latest time seen. A key that was forgotten must not come back at a time when it was live.
     pub(super) now: Nanos,
@@ -27,7 +29,7 @@ impl<S: State> Shard<S> {
     #[inline]
     fn seek(slots: &[(u64, Allowance<S>)], key: u64) -> Result<usize, usize> {
         // The high bits have chosen the shard.
-        let mut at = ((key & 0xffff_ffff) * slots.len() as u64 >> 32) as usize;
+        let mut at = (((key & 0xffff_ffff) * slots.len() as u64) >> 32) as usize;
         loop {
             match slots.get(at) {
                 Some((held, _)) if *held == key => return Ok(at),
@@ -75,7 +77,7 @@ impl<S: State> Shard<S> {
 
     /// The bytes of all but what the allowances point to.
     pub(super) fn own_size(&self) -> usize {
-        size_of_val(&*self.slots) + self.history.heap_size()
+        size_of_val(&*self.slots) + self.history.heap_size
     }
 
     pub(super) fn size(&self) -> usize {
@@ -129,17 +131,18 @@ impl<S: State> Shard<S> {
     }
 
     /// Moves all the keys to the shards that `part_of` picks for them.
-    pub(super) fn split<const N: usize>(
+    pub(super) fn split(
         &mut self,
         policy: &impl Policy<State = S>,
+        parts: usize,
         part_of: impl Fn(u64) -> usize,
-    ) -> [Self; N] {
+    ) -> Vec<Self> {
         self.recall_loans(policy);
         let Self { now, slots, mut history, .. } = mem::take(self);
         let part = |_| Self { now, history: History::with_room(history.room), ..Self::default() };
-        let mut parts = std::array::from_fn(part);
+        let mut parts: Vec<_> = (0..parts).map(part).collect();
         for (key, mut allowance) in slots.into_iter().filter(|(key, _)| *key != FREE) {
-            let part: &mut Self = &mut parts[part_of(key)];
+            let part = &mut parts[part_of(key)];
             if let Some(span) = policy.span() {
                 for count in allowance.counts() {
                     count.repack(&mut history, &mut part.history, span, now);

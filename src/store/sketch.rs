@@ -43,7 +43,7 @@ impl Generation {
         let mut hash = key;
         array::from_fn(|_| {
             hash = (hash ^ hash >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let bit = ((hash >> 32) * counters >> 32) * u64::from(self.width);
+            let bit = (((hash >> 32) * counters) >> 32) * u64::from(self.width);
             ((bit / 64) as usize, (bit % 64) as u32)
         })
     }

@@ -12,7 +12,7 @@ use super::budget::Share;
 use super::overflow::Overflow;
 use super::shard::{self, Shard};
 use super::tree::{Leaf, Tree};
-use super::{Allowance, Budget, Lookup, Place, Policy, Room, State, Visit};
+use super::{Allowance, Budget, History, Lookup, Place, Policy, Room, State, Visit};
 use crate::clock::{Nanos, SECOND};
 use crate::sync::Mutex;
 
@@ -55,12 +55,9 @@ struct Bounds<S> {
 impl<S: State> Table<S> {
     /// A table for one allowance, under [`COMMON_KEY`].
     pub(crate) fn single() -> Self {
-        let tree = Tree::default();
-        let mut leaf = tree.lock(COMMON_KEY);
         // The second slot is the free one at which a search ends.
-        leaf.shard.slots = [(COMMON_KEY, Allowance::default()), Default::default()].into();
-        drop(leaf);
-        Self { tree, bounds: None }
+        let slots = [(COMMON_KEY, Allowance::default()), Default::default()].into();
+        Self { tree: Tree::new(Shard { slots, ..Shard::default() }, 0), bounds: None }
     }
 
     pub(crate) fn keyed(budget: Arc<Budget>) -> Self {
@@ -73,86 +70,79 @@ impl<S: State> Table<S> {
             swept_at: 0.into(),
             round_began: 0.into(),
         };
-        Self { tree: Tree::default(), bounds: Some(bounds.into()) }
+        Self { tree: Tree::new(Shard::default(), 0), bounds: Some(bounds.into()) }
     }
 
-    #[inline]
-    pub(crate) fn is_keyed(&self) -> bool {
-        self.bounds.is_some()
+    /// Locks the allowance of `key`, in the usual case: it is in the table, nothing is lent, and
+    /// memory is plentiful.
+    #[inline(always)]
+    pub(crate) fn find(&self, key: u64) -> Option<Found<'_, S>> {
+        let leaf = self.tree.lock(key);
+        let at = leaf.shard.find(key).filter(|_| leaf.shard.loans.is_empty())?;
+        (leaf.shard.history.room == Room::Plenty).then_some(Found { table: self, leaf, at })
     }
 
     /// Locks an allowance for `work`, which returns what it has spent. Says whether a lack of
     /// memory cost the key any precision.
-    #[inline]
     pub(crate) fn visit(
         &self,
         policy: &impl Policy<State = S>,
         lookup: &Lookup,
-        work: impl FnOnce(Visit<'_, S>) -> u32,
+        work: &mut dyn FnMut(Visit<'_, S>) -> u32,
     ) -> bool {
         let mut leaf = self.tree.lock(lookup.key);
-        match leaf.shard.find(lookup.key) {
-            Some(at) if !lookup.is_shared => self.visit_slot(&mut leaf.shard, at, lookup.now, work),
-            _ => self.visit_absent(leaf, policy, lookup, work),
-        }
-    }
-
-    #[inline]
-    fn visit_slot(
-        &self,
-        shard: &mut Shard<S>,
-        at: usize,
-        now: Nanos,
-        work: impl FnOnce(Visit<'_, S>) -> u32,
-    ) -> bool {
-        shard.now = shard.now.max(now);
-        let (allowance, history) = (&mut shard.slots[at].1, &mut shard.history);
-        let before = allowance.heap_size() + history.heap_size();
-        let loans = Some(&mut shard.loans);
-        work(Visit { allowance, history, loans, now: shard.now, place: Place::Own });
-
-        let after = allowance.heap_size() + history.heap_size();
-        if (after != before || history.room < Room::Plenty)
-            && let Some(bounds) = &self.bounds
+        let mut found = leaf.shard.find(lookup.key).filter(|_| !lookup.is_shared);
+        if found.is_none()
+            && !lookup.is_shared
+            && let Some(every) = self.wants_sweep(lookup)
         {
-            bounds.share.resize(before, after);
-            history.room = bounds.share.room();
-            return mem::take(&mut history.has_merged);
+            drop(leaf);
+            let sweeps = if every == SWEEP_WHEN_FULL_EVERY { MAX_SWEEPS_FOR_A_KEY } else { 1 };
+            (0..sweeps).all(|_| {
+                self.sweep(policy, lookup.now, every) && self.wants_sweep(lookup).is_some()
+            });
+            leaf = self.tree.lock(lookup.key);
+            found = leaf.shard.find(lookup.key);
         }
-        false
+        match found {
+            Some(at) => {
+                let mut found = Found { table: self, leaf, at };
+                found.visit(lookup.now, |visit| _ = work(visit));
+                let history = &mut found.leaf.shard.history;
+                if history.room < Room::Plenty {
+                    self.account(history, 0, 0);
+                }
+                mem::take(&mut history.has_merged)
+            }
+            None => self.visit_absent(leaf, policy, lookup, work),
+        }
     }
 
-    #[inline(never)]
-    fn visit_absent<'a>(
-        &'a self,
-        mut leaf: Leaf<'a, S>,
+    /// If a new key has no room and a sweep is due, the time between sweeps.
+    fn wants_sweep(&self, lookup: &Lookup) -> Option<Nanos> {
+        let bounds = self.bounds.as_deref()?;
+        let room = bounds.share.room();
+        let every =
+            if room == Room::Plenty { SWEEP_WHEN_FULL_EVERY } else { SWEEP_WHEN_SHORT_EVERY };
+        ((room < Room::NewKeys || bounds.is_full(lookup)) && bounds.is_due(lookup.now, every))
+            .then_some(every)
+    }
+
+    fn visit_absent(
+        &self,
+        mut leaf: Leaf<'_, S>,
         policy: &impl Policy<State = S>,
         lookup: &Lookup,
-        work: impl FnOnce(Visit<'_, S>) -> u32,
+        work: &mut dyn FnMut(Visit<'_, S>) -> u32,
     ) -> bool {
         let bounds = self.bounds.as_deref().expect("a single allowance is never absent");
-        let is_full = || bounds.len.load(Relaxed) >= lookup.max_keys as usize;
-        let is_short = || bounds.share.room() < Room::NewKeys;
-        let (every, sweeps) = match bounds.share.room() {
-            Room::Plenty => (SWEEP_WHEN_FULL_EVERY, MAX_SWEEPS_FOR_A_KEY),
-            _ => (SWEEP_WHEN_SHORT_EVERY, 1),
-        };
-        if (is_full() || is_short()) && !lookup.is_shared && bounds.is_due(lookup.now, every) {
-            drop(leaf);
-            (0..sweeps).all(|_| self.sweep(policy, lookup.now, every) && is_full());
-            leaf = self.tree.lock(lookup.key);
-            if let Some(at) = leaf.shard.find(lookup.key) {
-                return self.visit_slot(&mut leaf.shard, at, lookup.now, work);
-            }
-        }
-
         let shard = &mut *leaf.shard;
         shard.now = shard.now.max(lookup.now);
-        shard.history.room = bounds.share.room();
+        shard.history.set_room(bounds.share.room());
         let (lookup, before) = (&Lookup { now: shard.now, ..*lookup }, shard.own_size());
         let is_short = shard.history.room < Room::NewKeys;
         let allowance = match () {
-            () if lookup.is_shared || is_short || is_full() => None,
+            () if lookup.is_shared || is_short || bounds.is_full(lookup) => None,
             // Only a key of this shard can matter, and it overflowed under this lock.
             () if !bounds.has_overflow.load(Relaxed) => Some(Allowance::default()),
             () => bounds.overflow.lock().leave(policy, lookup, &mut shard.history),
@@ -180,6 +170,14 @@ impl<S: State> Table<S> {
         has_merged
     }
 
+    #[cold]
+    fn account(&self, history: &mut History, before: usize, after: usize) {
+        if let Some(bounds) = &self.bounds {
+            bounds.share.resize(before, after);
+            history.set_room(bounds.share.room());
+        }
+    }
+
     /// Sweeps the next shard, unless the last round began less than `every` ago. Says if it did.
     pub(crate) fn sweep(&self, policy: &impl Policy<State = S>, now: Nanos, every: Nanos) -> bool {
         let Some(bounds) = self.bounds.as_deref() else { return false };
@@ -191,7 +189,7 @@ impl<S: State> Table<S> {
         });
         let mut leaf = self.tree.lock(key);
         let (len, size) = (leaf.shard.len, leaf.shard.size());
-        leaf.shard.history.room = bounds.share.room();
+        leaf.shard.history.set_room(bounds.share.room());
         leaf.shard.sweep(policy, now);
         bounds.len.fetch_sub(len - leaf.shard.len, Relaxed);
         bounds.share.resize(size, leaf.shard.size());
@@ -229,7 +227,34 @@ impl<S: State> Table<S> {
     }
 }
 
+/// An allowance that is in the table, locked.
+pub(crate) struct Found<'a, S> {
+    table: &'a Table<S>,
+    leaf: Leaf<'a, S>,
+    at: usize,
+}
+
+impl<S: State> Found<'_, S> {
+    #[inline(always)]
+    pub(crate) fn visit(&mut self, now: Nanos, work: impl FnOnce(Visit<'_, S>)) {
+        let Shard { now: latest, slots, loans, history, .. } = &mut *self.leaf.shard;
+        *latest = now.max(*latest);
+        let allowance = &mut slots[self.at].1;
+        let before = allowance.heap_size() + history.heap_size;
+        work(Visit { allowance, history, loans: Some(loans), now: *latest, place: Place::Own });
+
+        let after = allowance.heap_size() + history.heap_size;
+        if after != before {
+            self.table.account(history, before, after);
+        }
+    }
+}
+
 impl<S: State> Bounds<S> {
+    fn is_full(&self, lookup: &Lookup) -> bool {
+        self.len.load(Relaxed) >= lookup.max_keys as usize
+    }
+
     /// A round that is under way is always due, since `swept_at` moves only when it ends.
     fn is_due(&self, now: Nanos, every: Nanos) -> bool {
         let swept_at = self.swept_at.load(Relaxed);

@@ -1,6 +1,6 @@
 //! The shards of one table, which grow in number with its keys.
 //!
-//! A shard that gets too large splits into eight, by the next three bits of its keys. So an unused
+//! A shard that gets too large splits, by the next bits of its keys. So an unused
 //! table is small, and no shard is ever large enough for a request to notice a sweep of it.
 
 use std::sync::OnceLock;
@@ -9,20 +9,20 @@ use super::shard::Shard;
 use super::{Policy, State};
 use crate::sync::{Mutex, MutexGuard};
 
-const BITS: u32 = 3;
-const CHILDREN: usize = 1 << BITS;
-/// How many keys make a shard split, by its depth. The first splits keep threads apart.
-const SPLIT_AT: [usize; 3] = [48, 192, 2400];
+/// How many keys make a shard split, and by how many bits. The first split keeps threads apart.
+const FIRST_SPLIT: (usize, u32) = (128, 6);
+const LATER_SPLITS: (usize, u32) = (2400, 3);
 
 /// Aligned, so that no two locks are in one cache line.
-#[derive(Default)]
 #[repr(align(64))]
 struct Locked<S>(Mutex<Shard<S>>);
 
-#[derive(Default)]
 pub(super) struct Tree<S> {
     /// Set under the shard's lock, which is then empty for good.
-    children: OnceLock<Box<[Tree<S>; CHILDREN]>>,
+    children: OnceLock<Box<[Tree<S>]>>,
+    /// How many leading bits all of its keys have in common, and those of each child.
+    depth: u32,
+    child_depth: u32,
     shard: Box<Locked<S>>,
 }
 
@@ -30,26 +30,32 @@ pub(super) struct Tree<S> {
 pub(super) struct Leaf<'a, S> {
     pub(super) shard: MutexGuard<'a, Shard<S>>,
     node: &'a Tree<S>,
-    depth: u32,
-}
-
-fn child_of(key: u64, depth: u32) -> usize {
-    key.rotate_left((depth + 1) * BITS) as usize % CHILDREN
 }
 
 impl<S: State> Tree<S> {
+    pub(super) fn new(shard: Shard<S>, depth: u32) -> Self {
+        let (_, bits) = if depth == 0 { FIRST_SPLIT } else { LATER_SPLITS };
+        let shard = Box::new(Locked(Mutex::new(shard)));
+        Self { children: OnceLock::new(), depth, child_depth: depth + bits, shard }
+    }
+
     #[inline]
     pub(super) fn lock(&self, key: u64) -> Leaf<'_, S> {
-        let (mut node, mut depth) = (self, 0);
+        let mut node = self;
         loop {
             while let Some(children) = node.children.get() {
-                (node, depth) = (&children[child_of(key, depth)], depth + 1);
+                node = &children[node.child_of(key, children.len())];
             }
             let shard = node.shard.0.lock();
             if node.children.get().is_none() {
-                return Leaf { shard, node, depth };
+                return Leaf { shard, node };
             }
         }
+    }
+
+    #[inline]
+    fn child_of(&self, key: u64, children: usize) -> usize {
+        key.rotate_left(self.child_depth) as usize & (children - 1)
     }
 
     /// Locks each shard in turn.
@@ -67,20 +73,21 @@ impl<S: State> Tree<S> {
 impl<S: State> Leaf<'_, S> {
     /// The first key of the next shard, given any key of this one.
     pub(super) fn first_key_after(&self, key: u64) -> Option<u64> {
-        (key | u64::MAX >> (self.depth * BITS)).checked_add(1)
+        (key | u64::MAX >> self.node.depth).checked_add(1)
     }
 
     /// Splits the shard if that is due, and returns its bytes before and after.
     pub(super) fn split(mut self, policy: &impl Policy<State = S>) -> Option<(usize, usize)> {
-        if self.shard.len < SPLIT_AT[(self.depth as usize).min(SPLIT_AT.len() - 1)] {
+        let (node, shard) = (self.node, &mut *self.shard);
+        let (keys, bits) = if node.depth == 0 { FIRST_SPLIT } else { LATER_SPLITS };
+        if shard.len < keys {
             return None;
         }
-        let before = self.shard.size();
-        let parts: [_; CHILDREN] = self.shard.split(policy, |key| child_of(key, self.depth));
+        let before = shard.size();
+        let parts = shard.split(policy, 1 << bits, |key| node.child_of(key, 1 << bits));
         let after = parts.iter().map(|it| it.size() + size_of::<(Locked<S>, Tree<S>)>()).sum();
-        let leaf =
-            |shard| Tree { children: OnceLock::new(), shard: Locked(Mutex::new(shard)).into() };
-        self.node.children.get_or_init(|| Box::new(parts.map(leaf)));
+        let child = |shard| Tree::new(shard, node.child_depth);
+        node.children.get_or_init(|| parts.into_iter().map(child).collect());
         Some((before, after))
     }
 }

@@ -27,9 +27,8 @@ impl Policy for Adaptive {
         limiter.0.as_ref().is_none_or(|limiter| limiter.is_idle(now))
     }
 
-    /// What other keys' calls have shown says little about this one's.
-    fn leave_shared(&self, _: &Boxed, _: Nanos) -> Option<Boxed> {
-        Some(Boxed::default())
+    fn leave_shared(&self, shared: &Boxed, _: Nanos) -> Option<Boxed> {
+        shared.0.as_ref().is_none_or(|limiter| limiter.in_flight() == 0).then(Boxed::default)
     }
 }
 

@@ -43,12 +43,6 @@ pub(crate) struct Limiter {
     search: Option<Search>,
 }
 
-/// The engine keeps one copy of each name, so its address tells resources apart.
-#[inline]
-fn resource(cx: &Context<'_>) -> usize {
-    cx.request.resource.as_ptr().addr()
-}
-
 impl Limiter {
     pub(crate) fn in_flight(&self) -> u32 {
         self.in_flight
@@ -134,7 +128,7 @@ impl Limiter {
     #[inline]
     pub(crate) fn take(&mut self, cx: &Context<'_>) -> Ticket {
         let now = cx.now;
-        if self.search.is_none() && self.watch.meets_new(resource(cx), self.in_flight) {
+        if self.search.is_none() && self.watch.meets_new(cx.request.resource, self.in_flight) {
             self.pioneers = 0;
         }
         self.in_flight += 1;
@@ -159,7 +153,7 @@ impl Limiter {
             End::Withdrawn | End::Ran { outcome: Some(Outcome::Ignored), .. } => None,
             End::Ran { rt, outcome } => {
                 let served = matches!(outcome, Some(Outcome::Success | Outcome::ClientError));
-                let resource = resource(cx);
+                let resource = cx.request.resource;
                 (served || !self.is_quick(rt)).then_some(Ended { resource, rt, crowd, served })
             }
         };

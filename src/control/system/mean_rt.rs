@@ -5,17 +5,25 @@ use crate::clock::{Nanos, SECOND};
 use crate::control::{End, Outcome};
 use crate::window::{Expiry, Span, Tally};
 
-const SPAN: Span = Span::new(SECOND, 10, Expiry::BucketStart);
+const BUCKETS: u32 = 10;
+const SPAN: Span = Span::new(SECOND, BUCKETS, Expiry::BucketStart);
 
 /// In nanoseconds, over the last second.
 pub(crate) struct MeanRt;
 
-#[derive(Default)]
 pub(crate) struct Times {
     calls: Tally,
     time: Tally,
     /// Since when calls have been in flight with none ending.
     stalled_since: Option<Nanos>,
+}
+
+impl Default for Times {
+    /// With room for a whole window, so that requests don't allocate.
+    fn default() -> Self {
+        let tally = || Tally::with_capacity(BUCKETS as usize + 2);
+        Self { calls: tally(), time: tally(), stalled_since: None }
+    }
 }
 
 impl Gauge for MeanRt {

@@ -1,0 +1,80 @@
+//! Most resources have one plain rate, or no rule. Such a request needs no chain of locks, holds
+//! nothing and has nothing to report, so it goes straight to its rule's gate.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+
+use foldhash::quality::RandomState;
+
+use super::Attributes;
+use super::chain::{Gate, Step};
+use super::rule_state::Flag;
+use crate::clock::Nanos;
+use crate::control::{Usage, Verdict};
+use crate::rule::{Key, Methods, Rule, RuleKind};
+use crate::store::{Batch, COMMON_KEY, table_key};
+
+pub(super) struct Shortcut {
+    /// Raised once a request has shown the diagnostics that the rule matches and finds its key.
+    pub(super) is_open: Flag,
+    methods: Methods,
+    by: Option<Key>,
+    limit: u32,
+    hasher: RandomState,
+    gate: Arc<dyn Gate>,
+    batch: Arc<Batch>,
+}
+
+impl Shortcut {
+    /// The shortcut for a resource's only step, if its rule is plain enough.
+    pub(super) fn new(rule: &Rule, step: &Step, hasher: &RandomState) -> Option<Self> {
+        let (scope, limit) = (&rule.scope, rule.limit()?);
+        let is_plain = rule.kind() == RuleKind::Rate
+            && step.has_quota
+            && rule.waits().is_none()
+            && !limit.only_failures
+            && limit.tiers.is_empty()
+            && (scope.when.is_empty() && scope.unless.is_empty())
+            && !matches!(scope.by, Some(Key::Resource | Key::Path(_) | Key::All(_)));
+        is_plain.then(|| Self {
+            is_open: Flag::default(),
+            methods: step.methods,
+            by: scope.by.clone(),
+            limit: limit.amount,
+            hasher: hasher.clone(),
+            gate: step.gate.clone(),
+            batch: step.batch.clone(),
+        })
+    }
+
+    /// The rule's verdict, on which it has acted. `None` leaves the request to the chain.
+    #[inline(always)]
+    pub(super) fn decide(
+        &self,
+        request: &impl Attributes,
+        now: Nanos,
+        quota: Option<&mut Option<Usage>>,
+    ) -> Option<Verdict> {
+        if !self.is_open.is_raised()
+            || self.methods != Methods::ALL && !self.methods.overlaps(request.method())
+        {
+            return None;
+        }
+        let key = match &self.by {
+            None => COMMON_KEY,
+            Some(key) => {
+                let (mut hash, mut given) = (self.hasher.build_hasher(), 0);
+                request.values(
+                    key,
+                    #[inline(always)]
+                    |value| {
+                        given += 1;
+                        value.identify(&mut hash);
+                    },
+                );
+                (given == 1).then(|| table_key(hash.finish()))?
+            }
+        };
+        self.gate.pass_alone(&self.batch, key, (self.limit, request.cost()), now, quota)
+    }
+}

@@ -1,0 +1,71 @@
+//! Addresses and ranges of them, as plain numbers.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+/// A subscriber commonly has a whole /64, and can send from any address in it.
+pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 64;
+
+/// An IPv6 address, or an IPv4 one in its mapped form. So `::ffff:192.0.2.1` is `192.0.2.1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Address(pub(crate) u128);
+
+impl From<IpAddr> for Address {
+    #[inline(always)]
+    fn from(address: IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V4(v4) => 0xffff << 32 | u128::from(v4.to_bits()),
+            IpAddr::V6(v6) => v6.to_bits(),
+        })
+    }
+}
+
+impl Address {
+    #[inline(always)]
+    fn is_v4(self) -> bool {
+        self.0 >> 32 == 0xffff
+    }
+
+    #[inline(always)]
+    fn leading(self, bits: u8) -> Self {
+        Self(self.0 & !u128::MAX.checked_shr(bits.into()).unwrap_or(0))
+    }
+
+    /// The address that stands for all of one client's.
+    #[inline(always)]
+    pub(crate) fn client(self, ipv6_prefix: u8) -> Self {
+        if self.is_v4() { self } else { self.leading(ipv6_prefix) }
+    }
+
+    /// The range of the same kind as `other` that this address is in, if it is of that family.
+    #[inline]
+    pub(crate) fn range_like(self, other: Range) -> Option<Range> {
+        (self.is_v4() == other.is_v4).then(|| Range { first: self.leading(other.bits), ..other })
+    }
+}
+
+/// The addresses of one family that have some leading bits in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Range {
+    pub(super) bits: u8,
+    pub(super) is_v4: bool,
+    first: Address,
+}
+
+impl Range {
+    /// Reads an address or a range.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let range: IpNet = (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)))
+            .map_err(|_| format!("{text:?} is not an address or a range such as \"10.0.0.0/8\""))?;
+        let bits = range.prefix_len() + (128 - range.max_prefix_len());
+        let first = Address::from(range.addr()).leading(bits);
+        Ok(Self { bits, is_v4: bits >= 96 && first.is_v4(), first })
+    }
+
+    #[inline]
+    pub(crate) fn contains(self, address: Address) -> bool {
+        address.range_like(self) == Some(self)
+    }
+}
