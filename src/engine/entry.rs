@@ -44,8 +44,7 @@ impl Entry {
     #[inline(always)]
     pub(super) fn started(plan: Arc<Plan>, now: Nanos, cost: u32, quota: Option<Usage>) -> Self {
         plan.recorder.record(Observation::Pass, now, true);
-        let held =
-            quota.map_or_else(Held::default, |usage| Held::quota(usage, &plan.steps.threads));
+        let held = Held::only(quota);
         Self { plan, time: now, cost, stage: Stage::Started, outcome: Some(Outcome::Success), held }
     }
 
@@ -72,7 +71,7 @@ impl Entry {
     /// asked for it and a limit applies.
     #[inline]
     pub fn quota(&self) -> Option<Quota> {
-        Some(Quota::new(&self.plan, self.held.extras.as_ref()?.quota?, self.plan.steps.clock.now()))
+        Some(Quota::new(&self.plan, self.held.quota()?, self.plan.steps.clock.now()))
     }
 
     #[inline]

@@ -26,8 +26,17 @@ pub(super) type Permit = (Claim, Ticket);
 
 #[derive(Default)]
 pub(super) struct Held {
-    first: Option<Permit>,
+    first: First,
     pub(super) extras: Option<Box<Extras>>,
+}
+
+/// The first thing that a request gets, which for most is the only one.
+#[derive(Clone, Copy, Default)]
+enum First {
+    #[default]
+    Nothing,
+    Permit(Permit),
+    Quota((u16, Usage)),
 }
 
 /// What few requests have. It is kept apart so that every entry is small, and used again so that
@@ -39,22 +48,29 @@ pub(super) struct Extras {
     pub(super) pending: Vec<(Claim, Pending)>,
     /// When the request may start, if it has to wait for its turn.
     pub(super) turn: Option<Nanos>,
-    /// The limit with least left, and its step.
     pub(super) quota: Option<(u16, Usage)>,
 }
 
 impl Held {
-    /// Nothing but the quota of a plan's only step.
+    /// Nothing but the quota, if any, of a plan's only step.
     #[inline(always)]
-    pub(super) fn quota(usage: Usage, threads: &Threads) -> Self {
-        let mut extras = threads.new_extras();
-        extras.quota = Some((0, usage));
-        Self { first: None, extras: Some(extras) }
+    pub(super) fn only(quota: Option<Usage>) -> Self {
+        Self { first: quota.map_or(First::Nothing, |it| First::Quota((0, it))), extras: None }
     }
 
+    /// Whether there is nothing to give back.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.first.is_none() && self.extras.is_none()
+        !matches!(self.first, First::Permit(_)) && self.extras.is_none()
+    }
+
+    /// The limit with least left, and its step.
+    #[inline]
+    pub(super) fn quota(&self) -> Option<(u16, Usage)> {
+        match self.first {
+            First::Quota(quota) => Some(quota),
+            _ => self.extras.as_ref()?.quota,
+        }
     }
 
     #[inline]
@@ -64,30 +80,35 @@ impl Held {
 
     #[inline]
     pub(super) fn extras(&mut self, threads: &Threads) -> &mut Extras {
-        self.extras.get_or_insert_with(|| threads.new_extras())
+        self.extras
+            .get_or_insert_with(|| threads.current().spares.borrow_mut().pop().unwrap_or_default())
     }
 
     #[inline]
     pub(super) fn add(&mut self, permit: Permit, threads: &Threads) {
         match self.first {
-            None => self.first = Some(permit),
-            Some(_) => self.extras(threads).permits.push(permit),
+            First::Nothing => self.first = First::Permit(permit),
+            _ => self.extras(threads).permits.push(permit),
         }
     }
 
     #[inline]
     pub(super) fn has_due(&self, stage: Stage) -> bool {
-        let mut all = self.first.iter().chain(self.extras.iter().flat_map(|it| &it.permits));
-        all.any(|(_, ticket)| ticket.due == stage)
+        matches!(self.first, First::Permit((_, ticket)) if ticket.due == stage)
+            || self.extras.iter().flat_map(|it| &it.permits).any(|(_, it)| it.due == stage)
     }
 
     /// Removes one permit that is due by `stage`.
     #[inline]
     pub(super) fn take_due(&mut self, stage: Stage) -> Option<Permit> {
-        self.first.take_if(|(_, ticket)| ticket.due <= stage).or_else(|| {
-            let permits = &mut self.extras.as_mut()?.permits;
-            Some(permits.swap_remove(permits.iter().rposition(|(_, it)| it.due <= stage)?))
-        })
+        if let First::Permit(permit @ (_, ticket)) = self.first
+            && ticket.due <= stage
+        {
+            self.first = First::Nothing;
+            return Some(permit);
+        }
+        let permits = &mut self.extras.as_mut()?.permits;
+        Some(permits.swap_remove(permits.iter().rposition(|(_, it)| it.due <= stage)?))
     }
 
     /// Keeps the extras for another request, once all permits have been taken.
@@ -123,10 +144,6 @@ impl Threads {
     pub(super) fn current(&self) -> &Thread {
         let new = || Thread { number: self.seen.fetch_add(1, Relaxed), spares: RefCell::default() };
         self.all.get_or(new)
-    }
-
-    fn new_extras(&self) -> Box<Extras> {
-        self.current().spares.borrow_mut().pop().unwrap_or_default()
     }
 
     /// Makes nothing, so it is safe while a thread ends.

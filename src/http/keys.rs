@@ -58,12 +58,14 @@ impl<'a, 'p> HttpRequest<'a, 'p> {
     #[inline(always)]
     fn client(&self) -> Option<Address> {
         let mode = &self.shared.mode;
-        if mode.proxies.is_none()
-            && mode.peer.is_none()
-            && !mode.proxy_checks.picks()
+        if mode.peer.is_none()
+            && (mode.proxies.is_some() || !mode.proxy_checks.picks())
             && let Some(peer) = self.request.peer()
         {
-            return Some(peer);
+            return match &mode.proxies {
+                Some(proxies) => proxies.client(Some(peer), self.request.headers),
+                None => Some(peer),
+            };
         }
         let client = self
             .client
@@ -145,10 +147,10 @@ impl Attributes for HttpRequest<'_, '_> {
     fn name(&self) -> Name<'_> {
         match self.closures.and_then(|closures| closures.name.as_ref()) {
             Some(name) => Name::Given(name),
-            None => self
-                .request
-                .route()
-                .map_or_else(|| Name::Path(self.request.whole_path()), Name::Route),
+            None => match self.request.route() {
+                Some(route) => Name::Route(route),
+                None => Name::Path(self.request.whole_path()),
+            },
         }
     }
 

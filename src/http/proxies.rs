@@ -4,7 +4,7 @@ use http::header::{FORWARDED, HeaderName};
 use super::forwarded;
 use crate::rule::{Address, Range};
 
-const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// The proxies whose word on a client's address is believed.
 ///
@@ -95,7 +95,11 @@ impl TrustedProxies {
             |name: &HeaderName| headers.get_all(name).into_iter().rev().map(|line| line.as_bytes());
         match &self.header {
             ForwardedHeader::XForwardedFor => {
-                self.walk(peer, lines(&X_FORWARDED_FOR).flat_map(forwarded::addresses))
+                let mut lines = lines(&X_FORWARDED_FOR).peekable();
+                // Most often the last line is the client's address and nothing else.
+                let only = lines.peek().and_then(|line| forwarded::plain_ipv4(line));
+                only.filter(|_| !self.trusts(1, only))
+                    .or_else(|| self.walk(peer, lines.flat_map(forwarded::addresses)))
             }
             ForwardedHeader::Forwarded => {
                 self.walk(peer, lines(&FORWARDED).flat_map(forwarded::elements))
@@ -104,6 +108,7 @@ impl TrustedProxies {
         }
     }
 
+    #[inline(never)]
     fn walk(
         &self,
         peer: Option<Address>,

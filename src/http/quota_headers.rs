@@ -1,16 +1,16 @@
 use bytes::BytesMut;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::number;
 use super::reason::whole_seconds;
 use crate::engine::{Entry, Quota};
 
-static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
-static REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
-static RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
-static IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-static IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
+const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const IETF_STATE: HeaderName = HeaderName::from_static("ratelimit");
 
 /// The headers that tell clients their [`Quota`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,15 +70,18 @@ impl Values {
     }
 }
 
-fn write_x_ratelimit(numbers: [u64; 3], headers: &mut HeaderMap) {
-    let inner = headers.get(&REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-    // These headers describe one limit, so an inner layer's stay if its limit is the tighter.
-    if inner.is_some_and(|remaining| remaining <= numbers[1]) {
-        return;
+fn write_x_ratelimit([limit, remaining, reset]: [u64; 3], headers: &mut HeaderMap) {
+    let is_tighter = |inner: &HeaderValue| {
+        inner.to_str().ok().and_then(|it| it.parse::<u64>().ok()).is_some_and(|it| it <= remaining)
+    };
+    match headers.entry(REMAINING) {
+        // These headers describe one limit, so an inner layer's stay if its limit is the tighter.
+        header::Entry::Occupied(inner) if is_tighter(inner.get()) => return,
+        header::Entry::Occupied(mut inner) => _ = inner.insert(number::value(remaining)),
+        header::Entry::Vacant(free) => _ = free.insert(number::value(remaining)),
     }
-    for (field, number) in [&LIMIT, &REMAINING, &RESET].into_iter().zip(numbers) {
-        headers.insert(field, number::value(number));
-    }
+    headers.insert(LIMIT, number::value(limit));
+    headers.insert(RESET, number::value(reset));
 }
 
 fn write_ietf(quota: &Quota, [limit, remaining, reset]: [u64; 3], headers: &mut HeaderMap) {
@@ -93,7 +96,7 @@ fn write_ietf(quota: &Quota, [limit, remaining, reset]: [u64; 3], headers: &mut 
     let state = values.string(quota.rule()).text(";r=").number(remaining);
     let state = if quota.period().is_some() { state.text(";t=").number(reset) } else { state };
     if let (Some(policy), Some(state)) = (policy, state.finish()) {
-        headers.append(&IETF_POLICY, policy);
-        headers.append(&IETF_STATE, state);
+        headers.append(IETF_POLICY, policy);
+        headers.append(IETF_STATE, state);
     }
 }
