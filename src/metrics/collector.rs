@@ -123,7 +123,7 @@ fn rules(out: &mut Families<'_>, all: &[RuleStatus]) -> fmt::Result {
     )?;
     out.counter(
         "sentinel_rule_key_overflows",
-        "Uses of an overflow allowance because the rule's table of keys was full.",
+        "Requests whose key had no room in the rule's table of keys.",
         each(|rule| rule.keys.map(|_| rule.overflowed)),
     )?;
 
