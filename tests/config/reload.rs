@@ -177,6 +177,22 @@ fn a_rule_is_known_by_its_name_or_by_its_pattern_however_spelt() {
     assert!(sentinel.enter("/a/1").is_ok());
 }
 
+#[test]
+fn an_unnamed_rule_keeps_its_number_when_its_twin_goes_and_comes_back() {
+    let (minute, hour) = ("rate = '5/min'", "rate = '1/hour'");
+    let (sentinel, _) = engine(job_rules(&[minute, hour]));
+    let labels = || Vec::from_iter(sentinel.rule_status().iter().map(|it| it.name.to_string()));
+    assert_eq!(labels(), ["job", "job #2"]);
+    assert!(sentinel.enter("job").is_ok());
+
+    sentinel.reload(job_rules(&[hour])).unwrap();
+    assert_eq!(labels(), ["job #2"]);
+    assert_eq!(sentinel.enter("job").unwrap_err().rule(), "job #2");
+
+    sentinel.reload(job_rules(&[hour, minute])).unwrap();
+    assert_eq!(labels(), ["job #2", "job"]);
+}
+
 /// Sends 20 seconds of mixed traffic, and returns what became of each call.
 fn behaviour(sentinel: &Sentinel, clock: &ManualClock) -> Vec<Option<bool>> {
     let mut running = Vec::new();

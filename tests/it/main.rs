@@ -9,6 +9,7 @@ mod breakers;
 mod client_address;
 mod counting;
 mod diagnostics;
+mod events;
 mod forwarded;
 mod grpc;
 mod key_table;

@@ -36,6 +36,19 @@ fn a_refusal_is_a_small_problem_document() {
 }
 
 #[test]
+fn a_rules_name_stays_text_in_the_problem_document() {
+    let controls: String = ('\0'..' ').chain(['\u{7f}', '\u{85}', '\u{2028}']).collect();
+    for name in [r#"a","status":200,"x":""#, r"ends in \", r#"\"\u0041\n"#, "é☃🦀", &controls]
+    {
+        let site = Site::new(Deny::all().name(name));
+        assert_eq!(
+            serde_json::from_str::<Value>(&text(site.send(request("/")))).unwrap(),
+            json!({"title": "Forbidden", "status": 403, "rule": name}),
+        );
+    }
+}
+
+#[test]
 fn each_kind_of_rule_refuses_with_its_own_status() {
     let cases: [(Rule, _, _); 4] = [
         (Limit::per_minute(1).into(), 429, Some("60")),

@@ -3,7 +3,7 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use tower_sentinel::{
-    Clock, Counts, Geometry, Limit, ManualClock, Outcome, Rules, Sentinel, Stats,
+    Clock, Counts, Geometry, Limit, ManualClock, Outcome, Rules, Sentinel, SentinelLayer, Stats,
 };
 
 use crate::support::{Crew, admitted, engine, finish, ms, resources, rule, secs, seeded, us};
@@ -79,6 +79,18 @@ fn the_short_window_can_have_any_geometry() {
     assert_eq!(sentinel.stats("job").second.pass, 4);
     clock.set(ms(210));
     assert_eq!(sentinel.stats("job").second.pass, 2);
+}
+
+#[test]
+fn the_layers_builder_sets_the_short_window_too() {
+    let (clock, geometry) = (ManualClock::new(), Geometry::new(3, ms(70)).unwrap());
+    let builder = SentinelLayer::builder(Rules::default()).clock(clock.clone());
+    let sentinel = builder.short_window(geometry).build().unwrap().sentinel().clone();
+    admitted(&sentinel, 1);
+    for (time, pass) in [(209, 1), (210, 0)] {
+        clock.set(ms(time));
+        assert_eq!(sentinel.stats("job").second.pass, pass);
+    }
 }
 
 #[test]
