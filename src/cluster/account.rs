@@ -60,7 +60,7 @@ pub(super) enum Reply {
 
 /// Permits for one request. They go back unless it keeps them.
 pub(super) struct Grant {
-    account: Arc<Account>,
+    pub(super) account: Arc<Account>,
     counted_at: Stamp,
     permits: AtomicU32,
 }

@@ -87,7 +87,8 @@ pub(super) fn rules(identities: &[&Identity<'_>]) -> Vec<Vec<u64>> {
                 0 if rule.tests.iter().all(|tests| tests.is_empty()) && !rule.shadow => {
                     without_tests(rule)
                 }
-                twin => with_tests(rule).number(twin),
+                // Marked, or it could be the format 1 name of a named twin.
+                twin => with_tests(rule).piece("unnamed").number(twin),
             },
         };
         let format_1 = match alike[&without_tests(rule).finish()] {

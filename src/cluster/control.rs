@@ -17,7 +17,7 @@ use crate::clock::Nanos;
 use crate::control::{
     Answer, Context, Control, End, Notice, Pending, Rate, Retry, Taken, Ticket, Usage, Verdict,
 };
-use crate::store::{Allowance, Count, Extension, Wrapper};
+use crate::store::{Allowance, Count, Extension, Place, Room, Wrapper};
 use crate::sync::MutexGuard;
 
 pub(crate) struct Cluster {
@@ -27,9 +27,9 @@ pub(crate) struct Cluster {
 
 /// A key's account, from its first call to Redis on.
 #[derive(Default)]
-struct Opened(Option<Arc<Account>>);
+struct AccountSlot(Option<Arc<Account>>);
 
-impl Extension for Opened {
+impl Extension for AccountSlot {
     /// A running task has a reference too.
     fn is_idle(&self, now: Nanos) -> bool {
         self.0.as_ref().is_none_or(|it| Arc::strong_count(it) == 1 && it.books.lock().is_idle(now))
@@ -42,7 +42,7 @@ impl Extension for Opened {
 }
 
 fn account(allowance: &Allowance<Count>) -> Option<&Arc<Account>> {
-    allowance.extension::<Opened>()?.0.as_ref()
+    allowance.extension::<AccountSlot>()?.0.as_ref()
 }
 
 /// Where a request stands with Redis.
@@ -58,10 +58,11 @@ impl Cluster {
         Self { local, ledger: ledger.clone() }
     }
 
-    fn standing<'a>(&self, cx: &Context<'a>) -> Standing<'a> {
+    fn standing<'a>(&self, cx: &mut Context<'a>) -> Standing<'a> {
+        let is_away = *cx.is_alone.get_or_insert_with(|| self.ledger.link.health.is_away());
         match cx.answer::<Option<Reply>>() {
             Some(Some(reply)) => Standing::Answered(reply),
-            None if !self.ledger.link.health.is_away() => Standing::Unasked,
+            None if !is_away => Standing::Unasked,
             _ => Standing::Alone,
         }
     }
@@ -99,7 +100,7 @@ impl Cluster {
             return Box::pin(ready(Box::new(Some(Reply::Refused(Retry::soon(cx.now)))) as Answer));
         };
         // A key that has no room has an account for this request alone.
-        let unkept = &mut Opened::default();
+        let unkept = &mut AccountSlot::default();
         let account =
             allowance.extend(cx.history.room).unwrap_or(unkept).0.get_or_insert_with(|| {
                 Account::new(address::client(&link.store, cx.key_value()), self.ledger.clone())
@@ -158,7 +159,16 @@ impl Control for Cluster {
     fn take(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Taken {
         let cost = cx.request.cost;
         let counted_at = match self.standing(cx) {
-            Standing::Answered(Reply::Granted(grant)) => Some(grant.keep()),
+            Standing::Answered(Reply::Granted(grant)) => {
+                // A refund needs the account, which a counted key has not kept since it asked.
+                if self.local.only_failures
+                    && cx.place != Place::Own
+                    && let Some(slot) = allowance.extend::<AccountSlot>(Room::Plenty)
+                {
+                    slot.0.get_or_insert_with(|| grant.account.clone());
+                }
+                Some(grant.keep())
+            }
             Standing::Unasked if cost > 0 && cx.request.may_wait => {
                 let books = self.books(allowance);
                 match books.and_then(|mut books| books.spend_lease(cost, cx.limit, cx.now)) {

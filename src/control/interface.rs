@@ -3,7 +3,7 @@ use smallvec::SmallVec;
 use super::{Answer, BreakerState, End, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
 use crate::rule::KeyValue;
-use crate::store::{Allowance, History, Policy};
+use crate::store::{Allowance, History, Place, Policy};
 
 /// A way to decide. It sees one allowance at a time, under that allowance's lock.
 pub(crate) trait Control: Policy + Send + Sync + 'static {
@@ -94,6 +94,10 @@ pub(crate) struct Context<'a> {
     pub(crate) limit: u32,
     /// Whether most of this thread's requests to the rule are for this allowance.
     pub(crate) is_hot: bool,
+    /// Whether a wrapper decides without its store, once it has looked. `take` must agree with `check`.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(crate) is_alone: Option<bool>,
+    pub(crate) place: Place,
     pub(crate) history: &'a mut History,
     /// The rule's position among those of the request.
     pub(crate) step: u16,

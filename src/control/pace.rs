@@ -57,7 +57,7 @@ struct Irregular {
 
 impl Extension for Irregular {
     fn is_idle(&self, now: Nanos) -> bool {
-        self.keep_until <= now as Time
+        self.given_up.keys().next_back().map_or(0, |end| *end).max(self.keep_until) <= now as Time
     }
 
     fn heap_size(&self) -> usize {

@@ -11,13 +11,14 @@ use super::selector::Selector;
 use super::{BreakerEvent, Diagnostic, DiagnosticKind, Event};
 use crate::clock::Nanos;
 use crate::control::Notice;
-use crate::rule::{Pattern, Rule, RuleKind};
+use crate::rule::{Algorithm, Pattern, Rule, RuleKind};
 
 const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
     `enter_async` for resources with a cluster rule.";
 
 const TABLE_FULL: &str = "The table of keys has been full, so new keys were limited by an estimate \
-    and may have been refused early. If they are real clients, raise `max_keys`.";
+    and may have been refused early. If they are real clients, raise `max_keys`, or \
+    `max_key_memory` if memory is short too.";
 
 const MEMORY_SHORT: &str = "The rules' keys have needed more memory than they may take, so some \
     were counted in coarser buckets or by an estimate, and may have been refused early. If they \
@@ -26,6 +27,7 @@ const MEMORY_SHORT: &str = "The rules' keys have needed more memory than they ma
 pub(super) struct ActiveRule {
     pub(super) name: Arc<str>,
     pub(super) rule: Rule,
+    pub(super) algorithm: Algorithm,
     /// The rule's own pattern, and then that of the traffic that it relates to.
     pub(super) patterns: Vec<Pattern>,
     /// One for each of the patterns.

@@ -7,10 +7,11 @@ use super::chain::{Chain, Gate, GateStatus, Step};
 use super::held::{Claim, Permit};
 use crate::clock::Nanos;
 use crate::control::{
-    Context, Control, End, Notice, Request, Retry, Taken, Ticket, Usage, Verdict,
+    Context, Control, End, Notice, Request, Retry, Stage, Taken, Ticket, Usage, Verdict,
 };
 use crate::store::{
-    Allowance, Batch, COMMON_KEY, Loan, Loans, Lookup, Place, SWEEP_EVERY, Table, Terms, Visit,
+    Allowance, Batch, COMMON_KEY, Loan, Loans, Lookup, Place, SWEEP_EVERY, Spent, Table, Terms,
+    Visit,
 };
 
 pub(super) struct ControlGate<C: Control> {
@@ -23,7 +24,7 @@ pub(super) struct ControlGate<C: Control> {
     pub(super) may_lend: bool,
 }
 
-/// How much of its thread's attention an allowance has, as far as a request can make use of that.
+/// Whether most of a thread's requests are for one allowance, and whether it may then borrow.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Heat {
     Cold,
@@ -37,7 +38,6 @@ struct Locked<'a, C: Control> {
     claim: &'a Claim,
     allowance: &'a mut Allowance<C::State>,
     loans: Option<&'a mut Loans>,
-    place: Place,
     cx: Context<'a>,
 }
 
@@ -77,16 +77,17 @@ impl<C: Control> ControlGate<C> {
         Visit { allowance, history, loans, now, place }: Visit<'a, C::State>,
     ) -> Locked<'a, C> {
         let Claim { limit, step, .. } = *claim;
-        let cx = Context { request, now, limit, is_hot: false, history, step, notice: None };
-        Locked { control: &self.control, claim, allowance, loans, place, cx }
+        let (is_hot, is_alone, notice) = Default::default();
+        let cx = Context { request, now, limit, is_hot, is_alone, place, history, step, notice };
+        Locked { control: &self.control, claim, allowance, loans, cx }
     }
 
-    /// `work` returns what it has spent. The result says whether memory was short.
+    /// Says whether a lack of memory cost the key any precision.
     fn lock(
         &self,
         claim: &Claim,
         request: &Request<'_>,
-        mut work: impl FnMut(Locked<'_, C>) -> u32,
+        mut work: impl FnMut(Locked<'_, C>) -> Spent,
     ) -> bool {
         let Claim { key, limit, is_shared, .. } = *claim;
         let lookup = Lookup { key, limit, now: request.now, max_keys: self.max_keys, is_shared };
@@ -137,7 +138,7 @@ impl<C: Control> ControlGate<C> {
         {
             self.lock(&Claim { key, ..*claim }, request, |mut locked| {
                 locked.recall(|_, batch| Arc::ptr_eq(batch, &step.batch));
-                0
+                Spent::default()
             });
         }
         if self.lock(claim, request, |locked| self.decide(step, chain, locked, heat)) {
@@ -145,7 +146,6 @@ impl<C: Control> ControlGate<C> {
         }
     }
 
-    /// Returns what the request has spent.
     #[inline(always)]
     fn decide(
         &self,
@@ -153,7 +153,7 @@ impl<C: Control> ControlGate<C> {
         chain: &mut Chain<'_>,
         mut locked: Locked<'_, C>,
         heat: Heat,
-    ) -> u32 {
+    ) -> Spent {
         let (control, claim, now) = (&self.control, locked.claim, locked.cx.now);
         locked.cx.is_hot = heat >= Heat::Hot;
         let mut lent = locked.recall(|loan, batch| {
@@ -168,12 +168,13 @@ impl<C: Control> ControlGate<C> {
                 verdict => break verdict,
             }
         };
-        let Locked { allowance, loans, place, mut cx, .. } = locked;
+        let Locked { allowance, loans, cx: mut cx @ Context { place, .. }, .. } = locked;
         if let (Verdict::Refuse(retry), Place::Counted { clear_at }) = (&mut verdict, place) {
             *retry = Retry::At(clear_at).max(*retry);
         }
 
         let (mut spends, mut is_pending) = (chain.answer(step, claim, verdict), false);
+        let mut spent = Spent::default();
         if spends {
             // A wrapper may have lowered the limit that the ticket was made under.
             let limit = if lent == 0 { cx.limit } else { claim.limit };
@@ -182,14 +183,14 @@ impl<C: Control> ControlGate<C> {
                     chain.extras().pending.push((*claim, answer));
                     (spends, is_pending) = (false, true);
                 }
-                // A count can't take anything back.
-                Taken::Now(Some(ticket)) if !matches!(place, Place::Counted { .. }) => {
-                    chain.hold((
-                        Claim { limit, is_shared: place == Place::Shared, ..*claim },
-                        ticket,
-                    ));
+                // A reservation must be released, which a ticket for admission is only if it fails.
+                Taken::Now(Some(ticket))
+                    if ticket.due > Stage::Admitted || !matches!(place, Place::Counted { .. }) =>
+                {
+                    chain.hold((Claim { limit, is_shared: place != Place::Own, ..*claim }, ticket));
+                    spent.reserved = cx.request.cost.into();
                 }
-                Taken::Now(_) => {}
+                Taken::Now(_) => spent.for_good = cx.request.cost,
             }
         }
         if chain.wants_quota(step) && !is_pending {
@@ -216,7 +217,7 @@ impl<C: Control> ControlGate<C> {
         if place != Place::Own {
             chain.notice(claim.step, Notice::TableFull);
         }
-        if spends { cx.request.cost } else { 0 }
+        spent
     }
 
     #[inline(never)]
@@ -331,7 +332,8 @@ impl<C: Control> Gate for ControlGate<C> {
             locked.recall(|loan, _| uses.is_none() || !loan.holds_for(terms, now));
             self.control.release(locked.allowance, &mut locked.cx, ticket, end);
             notice = locked.cx.notice;
-            0
+            let for_good = if end.earns_refund() { 0 } else { request.cost };
+            Spent { for_good, reserved: -i64::from(request.cost) }
         });
         notice
     }
@@ -347,7 +349,7 @@ impl<C: Control> Gate for ControlGate<C> {
                 locked.recall(|_, _| true);
                 status.usage = self.control.peek(locked.allowance, &mut locked.cx);
                 status.is_blind = self.control.is_blind(locked.allowance);
-                0
+                Spent::default()
             });
         }
         if breaker.is_some() {

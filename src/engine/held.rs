@@ -17,7 +17,7 @@ pub(super) struct Claim {
     pub(super) limit: u32,
     /// The position of the rule's step in the plan.
     pub(super) step: u16,
-    /// Whether the key had no room, and shared an allowance.
+    /// Whether the key had no room in the table.
     pub(super) is_shared: bool,
 }
 

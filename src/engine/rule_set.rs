@@ -71,19 +71,25 @@ impl RuleSet {
         let ledgers: Vec<_> =
             rules.iter().map(|it| it.is_cluster().then(|| ledgers.next())?).collect();
 
+        let algorithms: Vec<_> = identities.iter().map(|it| it.algorithm).collect();
         let names = names(&rules, &earlier);
         let parts = rules.into_iter().zip(patterns).zip(names).zip(ledgers).zip(earlier);
         for (index, ((((rule, patterns), name), ledger), earlier)) in parts.enumerate() {
             let blame = |fault: Fault| fault.in_rule(index, &rule);
-            let (budget, gate) = (&services.budget, earlier.map(|it| &*it.gate));
+            let same = earlier.filter(|it| it.algorithm == algorithms[index]);
+            let (budget, gate) = (&services.budget, same.map(|it| &*it.gate));
             let setup =
                 Setup { rule: &rule, version, budget, earlier: gate, ledger: ledger.as_ref() };
-            let new_state = || RuleState { rank: (version, index), ..RuleState::default() }.into();
+            let new_state = || {
+                let counts = earlier.map(|it| it.state.counts.clone()).unwrap_or_default();
+                RuleState { rank: (version, index), counts, ..RuleState::default() }.into()
+            };
             set.rules.push(Arc::new(ActiveRule {
                 name,
                 selector: Selector::new(&rule, &self.key_hasher).map_err(blame)?,
                 gate: setup.gate().map_err(blame)?,
-                state: earlier.map_or_else(new_state, |it| it.state.clone()),
+                algorithm: algorithms[index],
+                state: same.map_or_else(new_state, |it| it.state.clone()),
                 has_matched: earlier.map(|it| it.has_matched(&patterns)).unwrap_or_default(),
                 events: services.events.clone(),
                 ledger,

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -12,7 +13,7 @@ pub(super) struct RuleState {
     /// threads follow two lists at once.
     pub(super) rank: (u64, usize),
     pub(super) batches: PerThread<Batch>,
-    pub(super) counts: PerThread<RuleCounts>,
+    pub(super) counts: Arc<PerThread<RuleCounts>>,
     pub(super) has_seen_keys: Flag,
     pub(super) has_lumped_requests: Flag,
     pub(super) could_not_wait: Flag,

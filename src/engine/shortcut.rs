@@ -11,7 +11,7 @@ use super::chain::{Gate, Step};
 use super::rule_state::Flag;
 use crate::clock::Nanos;
 use crate::control::{Usage, Verdict};
-use crate::rule::{Key, Methods, Rule, RuleKind};
+use crate::rule::{Key, LimitSpec, Methods, Rule, Scope};
 use crate::store::{Batch, COMMON_KEY, table_key};
 
 pub(super) struct Shortcut {
@@ -28,19 +28,33 @@ pub(super) struct Shortcut {
 impl Shortcut {
     /// The shortcut for a resource's only step, if its rule is plain enough.
     pub(super) fn new(rule: &Rule, step: &Step, hasher: &RandomState) -> Option<Self> {
-        let (scope, limit) = (&rule.scope, rule.limit()?);
-        let is_plain = rule.kind() == RuleKind::Rate
+        // Taken apart in full, so that a new setting can't be skipped here unnoticed. Those that are
+        // ignored are the gate's business, or covered by `has_quota` and `waits`.
+        let Scope { by, when, unless, name: _, skip_missing: _, max_keys: _, shadow: _ } =
+            &rule.scope;
+        let LimitSpec {
+            amount,
+            period,
+            tiers,
+            only_failures,
+            window: _,
+            pace: _,
+            burst: _,
+            warm_up: _,
+            cluster: _,
+            relate: _,
+        } = rule.limit()?;
+        let is_plain = period.is_some()
             && step.has_quota
             && rule.waits().is_none()
-            && !limit.only_failures
-            && limit.tiers.is_empty()
-            && (scope.when.is_empty() && scope.unless.is_empty())
-            && !matches!(scope.by, Some(Key::Resource | Key::Path(_) | Key::All(_)));
+            && !only_failures
+            && (tiers.is_empty() && when.is_empty() && unless.is_empty())
+            && !matches!(by, Some(Key::Resource | Key::Path(_) | Key::All(_)));
         is_plain.then(|| Self {
             is_open: Flag::default(),
             methods: step.methods,
-            by: scope.by.clone(),
-            limit: limit.amount,
+            by: by.clone(),
+            limit: *amount,
             hasher: hasher.clone(),
             gate: step.gate.clone(),
             batch: step.batch.clone(),

@@ -3,12 +3,13 @@
 use std::mem::{self, Discriminant};
 use std::time::Duration;
 
-use super::{Action, Condition, Key, Pattern, Rule, RuleKind, Signal, Trigger};
+use super::{Action, Condition, Key, Pattern, Rule, RuleKind, Scope, Signal, Trigger};
 
 /// A rule is known by its shape and its name. One without a name is known by its shape and the
 /// other fields here. Its amounts, its place in the list and the other rules play no part.
 pub(crate) struct Identity<'a> {
     pub(crate) shape: Shape<'a>,
+    pub(crate) algorithm: Algorithm,
     pub(crate) name: Option<&'a str>,
     /// However it is spelt.
     pub(crate) pattern: String,
@@ -18,12 +19,17 @@ pub(crate) struct Identity<'a> {
     pub(crate) shadow: bool,
 }
 
-/// What a rule's state means. Rules that differ in it never share any.
+/// What a rule limits. Rules that differ in it are never the same.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Shape<'a> {
     kind: RuleKind,
     pub(crate) by: Option<&'a Key>,
     relate: Option<&'a str>,
+}
+
+/// What its allowances mean. A rule that changes this keeps only its counters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Algorithm {
     is_paced: bool,
     counts_slow_calls: bool,
     signal: Option<Discriminant<Signal>>,
@@ -37,33 +43,35 @@ impl<'a> Identity<'a> {
             Action::System(system) => (None, Some(mem::discriminant(&system.signal))),
             _ => (None, None),
         };
+        // Taken apart in full, so that a new setting can't be forgotten.
+        let Scope { name, by, when, unless, shadow, skip_missing: _, max_keys: _ } = &rule.scope;
         let limit = rule.limit();
+        let relate = limit.and_then(|limit| limit.relate.as_deref());
         Self {
-            shape: Shape {
-                kind: rule.kind(),
-                by: rule.by(),
-                relate: limit.and_then(|limit| limit.relate.as_deref()),
+            shape: Shape { kind: rule.kind(), by: by.as_ref(), relate },
+            algorithm: Algorithm {
                 is_paced: limit.is_some_and(|limit| limit.is_paced()),
                 counts_slow_calls: breaker
                     .is_some_and(|it| matches!(it.trigger, Trigger::SlowRatio { .. })),
                 signal,
             },
-            name: rule.name(),
+            name: name.as_deref(),
             pattern: pattern.canonical(),
             period: rule.period().or(breaker.map(|breaker| breaker.over)),
             only_failures: limit.is_some_and(|limit| limit.only_failures),
-            tests: [&rule.scope.when, &rule.scope.unless],
-            shadow: rule.is_shadow(),
+            tests: [when, unless],
+            shadow: *shadow,
         }
     }
 
     /// How likely one rule is an edit of another on the same pattern. The same identity is highest.
-    pub(crate) fn likeness(&self, other: &Self) -> [bool; 6] {
+    pub(crate) fn likeness(&self, other: &Self) -> [bool; 7] {
         let counting = (self.period, self.only_failures) == (other.period, other.only_failures);
         let (tests, shadow) = (self.tests == other.tests, self.shadow == other.shadow);
         let mut both = self.tests[0].iter().zip(other.tests[0]);
         let a_value = both.any(|(a, b)| a.key == b.key && !a.values.is_disjoint(&b.values));
         let same = counting && tests;
-        [same && shadow, same, counting && a_value, tests && shadow, tests, counting]
+        let algorithm = self.algorithm == other.algorithm;
+        [algorithm, same && shadow, same, counting && a_value, tests && shadow, tests, counting]
     }
 }

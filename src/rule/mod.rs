@@ -30,7 +30,7 @@ pub(crate) use breaker::{BreakerSpec, Trigger};
 pub use deny::Deny;
 pub(crate) use error::Fault;
 pub use error::RuleError;
-pub(crate) use identity::Identity;
+pub(crate) use identity::{Algorithm, Identity};
 pub(crate) use key::Condition;
 pub use key::Key;
 pub use limit::Limit;

@@ -91,6 +91,15 @@ impl<S: State> Allowance<S> {
         }
     }
 
+    /// Drops the extensions that say nothing, such as those of a wrapper that a reload has removed.
+    pub(super) fn prune(&mut self, now: Nanos) {
+        let Self::Extended(extended) = self else { return };
+        extended.1.retain(|extension| !extension.is_idle(now));
+        if extended.1.is_empty() {
+            *self = Self::Bare(mem::take(&mut extended.0));
+        }
+    }
+
     #[inline]
     pub(super) fn has_idle_extensions(&self, now: Nanos) -> bool {
         self.extensions().iter().all(|extension| extension.is_idle(now))

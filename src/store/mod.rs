@@ -17,5 +17,5 @@ pub(crate) use batch::{Batch, Loan, Loans, Terms};
 pub(crate) use budget::{Budget, Room};
 pub(crate) use count::Count;
 pub(crate) use history::History;
-pub(crate) use policy::{Counting, Lookup, Place, Policy, Visit, Wrapper};
+pub(crate) use policy::{Counting, Lookup, Place, Policy, Spent, Visit, Wrapper};
 pub(crate) use table::{COMMON_KEY, SWEEP_EVERY, Table, table_key};

@@ -1,14 +1,17 @@
-//! The keys that a table has no room for. They can be refused too early, but never too late.
+//! The keys that a table has no room for. They can be refused too early, but never pass a limit.
 //!
 //! Rules that count are kept to their bound by a [`Sketch`]. For the others, keys share a fixed
 //! number of allowances. Either way a key takes what it has spent along when room comes free, and
 //! from then on adds nothing here, so the overflow empties once a flood is over.
 
+use foldhash::HashMap;
+
 use super::budget::Share;
 use super::shard::Shard;
 use super::sketch::Sketch;
-use super::{Allowance, Counting, History, Lookup, Place, Policy, Room, State, Visit};
+use super::{Allowance, Counting, History, Lookup, Place, Policy, Room, Spent, State, Visit};
 use crate::clock::Nanos;
+use crate::window::TallyBucket;
 
 /// The size of a generation of the sketch, for each key that the table has room for.
 const SKETCH_BYTES_PER_KEY: usize = 8;
@@ -19,6 +22,9 @@ const MAX_SHARED: usize = 8192;
 #[derive(Default)]
 pub(super) struct Overflow<S> {
     sketch: Sketch,
+    /// What counted keys may yet get back, since a sketch can't subtract. There is at most one for
+    /// each request in flight. Of the allowance, only the extensions last.
+    reserved: HashMap<u64, (Allowance<S>, u64)>,
     shared: Shard<S>,
     /// How many allowances keys are spread over. It changes only while none is in use.
     spread: u64,
@@ -31,12 +37,14 @@ impl<S: State> Overflow<S> {
     const SHARED_SIZE: usize = 3 * size_of::<(u64, Allowance<S>)>() + S::MAX_HEAP_SIZE + 256;
 
     pub(super) fn is_empty(&self) -> bool {
-        self.sketch.is_empty() && self.spread == 0
+        self.sketch.is_empty() && self.reserved.is_empty() && self.spread == 0
     }
 
     /// Shared allowances are paid for in advance, since they can't be turned away.
     pub(super) fn size(&self) -> usize {
-        self.sketch.heap_size() + self.spread as usize * Self::SHARED_SIZE
+        self.sketch.heap_size()
+            + self.reserved.capacity() * size_of::<(u64, Allowance<S>, u64)>()
+            + self.spread as usize * Self::SHARED_SIZE
     }
 
     fn shared_key(&self, key: u64) -> u64 {
@@ -50,29 +58,30 @@ impl<S: State> Overflow<S> {
         lookup: &Lookup,
         history: &mut History,
     ) -> Option<Allowance<S>> {
-        let mut state = match self.shared.find(self.shared_key(lookup.key)) {
-            Some(at) => policy.leave_shared(&self.shared.slots[at].1, lookup.now)?,
-            None => S::default(),
-        };
-        if let Some(counting) = policy.counting() {
-            for bucket in self.sketch.counts(lookup.key, counting, lookup.now) {
-                policy.add_counted(&mut state, history, bucket, lookup);
-            }
-        }
-        Some(Allowance::Bare(state))
+        let mut state = self.unshared(policy, lookup)?;
+        self.sketch.apply(policy, lookup, &mut state, history);
+        (!self.reserved.contains_key(&lookup.key)).then_some(Allowance::Bare(state))
     }
 
-    /// Lets `work`, which returns what it has spent, decide on a key that has no room.
+    /// The key's own copy of its shared allowance, if the control can make one.
+    fn unshared(&self, policy: &impl Policy<State = S>, lookup: &Lookup) -> Option<S> {
+        match self.shared.find(self.shared_key(lookup.key)) {
+            Some(at) => policy.leave_shared(&self.shared.slots[at].1, lookup.now),
+            None => Some(S::default()),
+        }
+    }
+
+    /// Lets `work` decide on a key that has no room.
     pub(super) fn visit(
         &mut self,
         policy: &impl Policy<State = S>,
         lookup: &Lookup,
         share: &Share,
-        work: impl FnOnce(Visit<'_, S>) -> u32,
+        work: impl FnOnce(Visit<'_, S>) -> Spent,
     ) {
-        match policy.counting().filter(|_| !lookup.is_shared) {
+        match policy.counting() {
             Some(counting) => self.visit_counted(policy, lookup, counting, share, work),
-            None => self.visit_shared(lookup, share, work),
+            None => self.visit_shared(policy, lookup, share, work),
         }
     }
 
@@ -82,30 +91,37 @@ impl<S: State> Overflow<S> {
         lookup @ &Lookup { key, now, .. }: &Lookup,
         counting: Counting,
         share: &Share,
-        work: impl FnOnce(Visit<'_, S>) -> u32,
+        work: impl FnOnce(Visit<'_, S>) -> Spent,
     ) {
-        self.sketch.expire(counting, now);
-        let (history, mut state, mut last) = (&mut self.scratch, S::default(), 0);
+        self.sketch.expire(Some(counting), now);
+        let (mut allowance, reserved) = self.reserved.remove(&key).unwrap_or_default();
+        *allowance = self.unshared(policy, lookup).unwrap_or_default();
+        let history = &mut self.scratch;
         history.room = Room::Nothing;
-        for bucket in self.sketch.counts(key, counting, now) {
-            policy.add_counted(&mut state, history, bucket, lookup);
-            last = bucket.last;
+        let last = self.sketch.apply(policy, lookup, &mut allowance, history);
+        if reserved > 0 {
+            let bucket = TallyBucket { last: now, count: reserved };
+            policy.add_counted(&mut allowance, history, bucket, lookup);
         }
         let place = Place::Counted { clear_at: Sketch::clear_at(last, counting) };
-        let allowance = &mut Allowance::Bare(state);
-        let spent = work(Visit { allowance, history, loans: None, now, place });
-        if spent > 0 {
+        let spent = work(Visit { allowance: &mut allowance, history, loans: None, now, place });
+
+        if let reserved @ 1.. = reserved.saturating_add_signed(spent.reserved) {
+            self.reserved.insert(key, (allowance, reserved));
+        }
+        if spent.for_good > 0 {
             let wanted = lookup.max_keys as usize * SKETCH_BYTES_PER_KEY;
             let bytes = wanted.clamp(SKETCH_BYTES.0, SKETCH_BYTES.1).min(share.spare());
-            self.sketch.add(key, spent, counting, now, bytes);
+            self.sketch.add(key, spent.for_good, now, bytes);
         }
     }
 
     fn visit_shared(
         &mut self,
+        policy: &impl Policy<State = S>,
         lookup: &Lookup,
         share: &Share,
-        work: impl FnOnce(Visit<'_, S>) -> u32,
+        work: impl FnOnce(Visit<'_, S>) -> Spent,
     ) {
         if self.spread == 0 {
             self.spread = (share.spare() / Self::SHARED_SIZE).clamp(1, MAX_SHARED) as u64;
@@ -114,13 +130,14 @@ impl<S: State> Overflow<S> {
         let at = shard.find(key).unwrap_or_else(|| shard.insert(key, Allowance::default()));
         shard.now = shard.now.max(lookup.now);
         let (allowance, history) = (&mut shard.slots[at].1, &mut shard.history);
+        // The rule may have counted before a reload.
+        self.sketch.apply(policy, lookup, allowance, history);
         work(Visit { allowance, history, loans: None, now: shard.now, place: Place::Shared });
     }
 
     pub(super) fn sweep(&mut self, policy: &impl Policy<State = S>, now: Nanos) {
-        if let Some(counting) = policy.counting() {
-            self.sketch.expire(counting, now);
-        }
+        self.sketch.expire(policy.counting(), now);
+        self.reserved.shrink_to_fit();
         self.shared.sweep(policy, now);
         if self.shared.len == 0 {
             (self.shared, self.spread) = (Shard::default(), 0);

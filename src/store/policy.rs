@@ -76,7 +76,7 @@ impl<W: Wrapper> Policy for W {
 }
 
 /// A window that keeps a key within its rule's bound.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counting {
     pub(crate) period: Nanos,
     /// The most that any key may spend in it.
@@ -90,7 +90,7 @@ pub(crate) struct Lookup {
     pub(crate) limit: u32,
     pub(crate) now: Nanos,
     pub(crate) max_keys: u32,
-    /// Whether it is the shared one, whatever room there is now.
+    /// Whether it is in the overflow, whatever room there is now.
     pub(crate) is_shared: bool,
 }
 
@@ -104,6 +104,14 @@ pub(crate) enum Place {
     Counted {
         clear_at: Nanos,
     },
+}
+
+/// What a visit has spent, for a key that is [counted](Place::Counted).
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spent {
+    pub(crate) for_good: u32,
+    /// What may yet be given back. It is below zero when that has been decided.
+    pub(crate) reserved: i64,
 }
 
 /// An allowance while it is locked.

@@ -118,7 +118,8 @@ impl<S: State> Shard<S> {
         // A search ends at a free slot, so the keys behind a new gap are put in again.
         let mut has_gap = false;
         for at in (free..self.slots.len()).chain(0..free) {
-            let (key, allowance) = &self.slots[at];
+            let (key, allowance) = &mut self.slots[at];
+            allowance.prune(self.now);
             if *key == FREE {
                 has_gap = false;
             } else if is_idle(policy, allowance, self.now) {

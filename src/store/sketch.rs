@@ -7,7 +7,7 @@
 use std::array;
 use std::collections::VecDeque;
 
-use super::Counting;
+use super::{Counting, History, Lookup, Policy};
 use crate::clock::Nanos;
 use crate::window::TallyBucket;
 
@@ -16,7 +16,11 @@ const GENERATIONS_IN_A_PERIOD: u64 = 4;
 const MAX_GENERATIONS: usize = GENERATIONS_IN_A_PERIOD as usize + 1;
 
 #[derive(Default)]
-pub(super) struct Sketch(VecDeque<Generation>);
+pub(super) struct Sketch {
+    generations: VecDeque<Generation>,
+    /// That of the rule's last version that counted.
+    counting: Counting,
+}
 
 struct Generation {
     words: Box<[u64]>,
@@ -66,36 +70,41 @@ impl Generation {
 
 impl Sketch {
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.generations.is_empty()
     }
 
     pub(super) fn heap_size(&self) -> usize {
-        self.0.iter().map(|generation| size_of_val(&*generation.words)).sum()
+        self.generations.iter().map(|generation| size_of_val(&*generation.words)).sum()
     }
 
-    pub(super) fn expire(&mut self, counting: Counting, now: Nanos) {
+    pub(super) fn expire(&mut self, counting: Option<Counting>, now: Nanos) {
+        self.counting = counting.unwrap_or(self.counting);
         // One at a time, since freeing one takes a while.
-        if self.0.front().is_some_and(|oldest| oldest.last + counting.period <= now) {
-            self.0.pop_front();
+        if self.generations.front().is_some_and(|oldest| oldest.last + self.counting.period <= now)
+        {
+            self.generations.pop_front();
         }
     }
 
-    /// What the key may have spent in each live generation, oldest first.
-    pub(super) fn counts(
+    /// Has `state` spend all that its key may have spent, and returns when the last of it was.
+    pub(super) fn apply<P: Policy>(
         &self,
-        key: u64,
-        counting: Counting,
-        now: Nanos,
-    ) -> impl Iterator<Item = TallyBucket> {
-        let live = self.0.iter().filter(move |it| now < it.last + counting.period);
-        live.filter_map(move |generation| {
-            let count = match generation.count(key) {
-                0 => return None,
-                full if full == generation.full() => full.max(counting.most.into()),
+        policy: &P,
+        lookup: &Lookup,
+        state: &mut P::State,
+        history: &mut History,
+    ) -> Nanos {
+        let (Counting { period, most }, mut last) = (policy.counting().unwrap_or(self.counting), 0);
+        for generation in self.generations.iter().filter(|it| lookup.now < it.last + period) {
+            let count = match generation.count(lookup.key) {
+                0 => continue,
+                full if full == generation.full() => full.max(most.into()),
                 count => count,
             };
-            Some(TallyBucket { last: generation.last, count })
-        })
+            last = generation.last;
+            policy.add_counted(state, history, TallyBucket { last, count }, lookup);
+        }
+        last
     }
 
     /// When what was counted up to `last` has expired, whatever is added for other keys.
@@ -104,20 +113,14 @@ impl Sketch {
     }
 
     /// `bytes` is the size of a new generation, if one is due.
-    pub(super) fn add(
-        &mut self,
-        key: u64,
-        added: u32,
-        counting: Counting,
-        now: Nanos,
-        bytes: usize,
-    ) {
-        let length = counting.period / GENERATIONS_IN_A_PERIOD;
-        if self.0.len() < MAX_GENERATIONS && self.0.back().is_none_or(|it| it.opened + length < now)
+    pub(super) fn add(&mut self, key: u64, added: u32, now: Nanos, bytes: usize) {
+        let length = self.counting.period / GENERATIONS_IN_A_PERIOD;
+        if self.generations.len() < MAX_GENERATIONS
+            && self.generations.back().is_none_or(|it| it.opened + length < now)
         {
-            self.0.push_back(Generation::new(bytes, counting.most, now));
+            self.generations.push_back(Generation::new(bytes, self.counting.most, now));
         }
-        if let Some(newest) = self.0.back_mut() {
+        if let Some(newest) = self.generations.back_mut() {
             newest.last = newest.last.max(now);
             newest.add(key, added);
         }

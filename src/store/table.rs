@@ -12,7 +12,7 @@ use super::budget::Share;
 use super::overflow::Overflow;
 use super::shard::{self, Shard};
 use super::tree::{Leaf, Tree};
-use super::{Allowance, Budget, History, Lookup, Place, Policy, Room, State, Visit};
+use super::{Allowance, Budget, History, Lookup, Place, Policy, Room, Spent, State, Visit};
 use crate::clock::{Nanos, SECOND};
 use crate::sync::Mutex;
 
@@ -82,13 +82,13 @@ impl<S: State> Table<S> {
         (leaf.shard.history.room == Room::Plenty).then_some(Found { table: self, leaf, at })
     }
 
-    /// Locks an allowance for `work`, which returns what it has spent. Says whether a lack of
+    /// Locks an allowance for `work`. Says whether a lack of
     /// memory cost the key any precision.
     pub(crate) fn visit(
         &self,
         policy: &impl Policy<State = S>,
         lookup: &Lookup,
-        work: &mut dyn FnMut(Visit<'_, S>) -> u32,
+        work: &mut dyn FnMut(Visit<'_, S>) -> Spent,
     ) -> bool {
         let mut leaf = self.tree.lock(lookup.key);
         let mut found = leaf.shard.find(lookup.key).filter(|_| !lookup.is_shared);
@@ -133,7 +133,7 @@ impl<S: State> Table<S> {
         mut leaf: Leaf<'_, S>,
         policy: &impl Policy<State = S>,
         lookup: &Lookup,
-        work: &mut dyn FnMut(Visit<'_, S>) -> u32,
+        work: &mut dyn FnMut(Visit<'_, S>) -> Spent,
     ) -> bool {
         let bounds = self.bounds.as_deref().expect("a single allowance is never absent");
         let shard = &mut *leaf.shard;

@@ -129,6 +129,19 @@ async fn only_failed_logins_count_across_replicas() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn successful_logins_are_given_back_for_a_key_without_room() {
+    let server = Server::new();
+    let [a, _] = pair(&server, &by_user(Limit::per_hour(2).only_failures().max_keys(1)));
+    a.call("api").key("user", "bob").enter_async().await.unwrap().finish(Outcome::ClientError);
+    for _ in 0..5 {
+        assert_eq!(admitted(&a, "ann", 1).await, 1);
+        eventually("it went back", || server.allowances().len() == 1).await;
+    }
+    assert!(a.rule_status()[0].overflowed >= 5);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_busy_limit_leases_and_gives_back_what_it_did_not_use() {
     let server = Server::new();
     let [a, b] = pair(&server, &Limit::per_hour(20_000).cluster());

@@ -331,6 +331,14 @@ async fn a_spent_rule_stays_spent_after_a_restart_that_adds_one_for_another_plan
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_named_rule_and_an_unnamed_twin_count_apart() {
+    let server = Server::new();
+    let rules = on("api", for_plan("free").name("free")).rule("api", for_plan("free"));
+    assert_eq!(ANN.admitted(&start(&server, rules, None).await, 12).await, 10);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_keys_closure_runs_once_for_each_request() {
     let (server, runs) = (Server::new(), Arc::new(AtomicUsize::new(0)));
     let counter = runs.clone();

@@ -193,3 +193,42 @@ fn a_breaker_recovers_from_a_flood_of_failures() {
     assert_eq!((0..30).map(|_| healthy_ones_refused()).sum::<usize>(), 0);
     assert_eq!(overflowed(&sentinel), before, "keys are still turned away");
 }
+
+#[test]
+fn only_the_failures_of_a_key_without_room_count() {
+    let (sentinel, _clock) =
+        engine(Limit::per_hour(5).only_failures().by(Key::ClientIp).max_keys(ROOM));
+    let fail = |client| call(&sentinel, client).enter().map(|it| it.finish(Outcome::ClientError));
+    (0..2 * ROOM).for_each(|client| _ = fail(client));
+
+    let before = overflowed(&sentinel);
+    assert_eq!(admitted(&sentinel, REAL, 50), 50);
+    assert_eq!(overflowed(&sentinel) - before, 50);
+
+    let at_once: Vec<_> = (0..9).flat_map(|_| call(&sentinel, REAL).enter()).collect();
+    assert_eq!(at_once.len(), 5, "calls in flight count until they succeed");
+    drop(at_once);
+    assert_eq!((0..9).flat_map(|_| fail(REAL)).count(), 5);
+}
+
+#[test]
+fn a_reload_that_adds_a_pace_gives_no_fresh_burst_to_a_key_without_room() {
+    let limit = Limit::per_hour(10).burst(3).by(Key::ClientIp).max_keys(ROOM);
+    let (sentinel, _clock) = engine(limit.clone());
+    flood(&sentinel, 0..ROOM);
+    assert_eq!(admitted(&sentinel, REAL, 5), 3);
+    sentinel.reload(limit.clone().pace(MINUTE)).unwrap();
+    assert_eq!((admitted(&sentinel, REAL, 5), admitted(&sentinel, REAL + 1, 5)), (0, 3));
+    sentinel.reload(limit).unwrap();
+    assert_eq!(admitted(&sentinel, REAL + 1, 5), 0);
+}
+
+#[test]
+fn a_rule_keeps_its_count_of_refusals_when_it_gains_a_burst() {
+    let limit = Limit::per_hour(2).by(Key::ClientIp);
+    let (sentinel, _clock) = engine(limit.clone());
+    assert_eq!(admitted(&sentinel, REAL, 5), 2);
+    sentinel.reload(limit.burst(1)).unwrap();
+    assert_eq!(admitted(&sentinel, REAL, 5), 1);
+    assert_eq!(sentinel.rule_status()[0].refused, 7);
+}

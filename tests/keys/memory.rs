@@ -178,6 +178,22 @@ fn the_warmth_of_keys_is_freed_once_a_warm_up_is_removed() {
 }
 
 #[test]
+fn keys_that_stay_lose_their_warmth_once_a_warm_up_is_removed() {
+    let limit = Limit::per_hour(10).by(Key::ClientIp);
+    let (sentinel, clock) = engine(limit.clone().warm_up(2 * HOUR));
+    let held = growth(|| flood(&sentinel, 0..KEYS));
+    sentinel.reload(limit).unwrap();
+    let change = growth(|| {
+        for _ in 0..6 {
+            clock.advance(50 * MINUTE);
+            assert_eq!(flood(&sentinel, 0..KEYS), KEYS as usize);
+            assert_eq!(sentinel.rule_status()[0].keys, Some(KEYS.into()));
+        }
+    });
+    assert!(change < -held / 3, "{held} bytes changed by {change}");
+}
+
+#[test]
 fn the_keys_are_freed_once_a_rule_has_another_key() {
     is_freed_after_a_reload(by_client().name("api"), by_client().by(Key::Resource).name("api"));
 }
