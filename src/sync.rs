@@ -1,8 +1,8 @@
 //! The primitives that the concurrent code is built on, in one place so that the model checker
 //! can put its own in their stead.
 
-pub(crate) use std::sync::MutexGuard;
-pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+pub(crate) use std::sync::{MutexGuard, OnceLock};
 use std::sync::{PoisonError, TryLockError};
 
 /// A mutex that ignores poisoning: a panic elsewhere must not fail every later request.

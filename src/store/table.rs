@@ -6,7 +6,6 @@
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::budget::Share;
 use super::overflow::Overflow;
@@ -14,7 +13,7 @@ use super::shard::{self, Shard};
 use super::tree::{Leaf, Tree};
 use super::{Allowance, Budget, History, Lookup, Place, Policy, Room, State, Visit};
 use crate::clock::{Nanos, SECOND};
-use crate::sync::Mutex;
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
 
 /// The key of all requests to a rule without one, and of those that lack a rule's key.
 pub(crate) const COMMON_KEY: u64 = 1;

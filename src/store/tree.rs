@@ -3,11 +3,9 @@
 //! A shard that gets too large splits, by the next bits of its keys. So an unused
 //! table is small, and no shard is ever large enough for a request to notice a sweep of it.
 
-use std::sync::OnceLock;
-
 use super::shard::Shard;
 use super::{Policy, State};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Mutex, MutexGuard, OnceLock};
 
 /// How many keys make a shard split, and by how many bits. The first split keeps threads apart.
 const FIRST_SPLIT: (usize, u32) = (128, 6);
