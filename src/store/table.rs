@@ -5,7 +5,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::budget::Share;
 use super::overflow::Overflow;
@@ -44,6 +44,9 @@ struct Bounds<S> {
     /// Locked after a shard.
     overflow: Mutex<Overflow<S>>,
     has_overflow: AtomicBool,
+    /// The latest time that the overflow has seen, from any shard. A key that it has forgotten
+    /// must not come back at an earlier one. Written under the overflow's lock.
+    overflow_now: AtomicU64,
     /// The first key of the next shard to sweep, while a round of sweeps is under way.
     cursor: Mutex<Option<u64>>,
     /// When the last round began, once it is over.
@@ -65,6 +68,7 @@ impl<S: State> Table<S> {
             len: 0.into(),
             overflow: Mutex::default(),
             has_overflow: false.into(),
+            overflow_now: 0.into(),
             cursor: Mutex::default(),
             swept_at: 0.into(),
             round_began: 0.into(),
@@ -143,18 +147,20 @@ impl<S: State> Table<S> {
         let allowance = match () {
             () if lookup.is_shared || is_short || bounds.is_full(lookup) => None,
             // Only a key of this shard can matter, and it overflowed under this lock.
-            () if !bounds.has_overflow.load(Relaxed) => Some(Allowance::default()),
+            () if !bounds.has_overflow.load(Acquire) => Some(Allowance::default()),
             () => bounds.overflow.lock().leave(policy, lookup, &mut shard.history),
         };
         let Some(mut allowance) = allowance else {
             bounds.with_overflow(|overflow| {
                 overflow.uses += u64::from(!lookup.is_shared);
+                let lookup = &Lookup { now: bounds.advance_overflow(lookup.now), ..*lookup };
                 overflow.visit(policy, lookup, &bounds.share, work);
             });
             return is_short && !lookup.is_shared;
         };
 
-        let (history, now) = (&mut shard.history, lookup.now);
+        shard.now = shard.now.max(bounds.overflow_now.load(Relaxed));
+        let (history, now) = (&mut shard.history, shard.now);
         work(Visit { allowance: &mut allowance, history, loans: None, now, place: Place::Own });
         let (mut heap_size, has_merged) = (0, mem::take(&mut history.has_merged));
         if !shard::is_idle(policy, &allowance, now) {
@@ -196,7 +202,7 @@ impl<S: State> Table<S> {
         *cursor = leaf.first_key_after(key);
         drop(leaf);
         if cursor.is_none() {
-            bounds.with_overflow(|overflow| overflow.sweep(policy, now));
+            bounds.with_overflow(|overflow| overflow.sweep(policy, bounds.advance_overflow(now)));
             bounds.swept_at.store(bounds.round_began.load(Relaxed), Relaxed);
         }
         true
@@ -260,12 +266,17 @@ impl<S: State> Bounds<S> {
         now >= swept_at + every || self.round_began.load(Relaxed) != swept_at
     }
 
+    /// The time for the overflow to use. The caller holds its lock.
+    fn advance_overflow(&self, now: Nanos) -> Nanos {
+        self.overflow_now.fetch_max(now, Relaxed).max(now)
+    }
+
     fn with_overflow<T>(&self, work: impl FnOnce(&mut Overflow<S>) -> T) -> T {
         let mut overflow = self.overflow.lock();
         let before = overflow.size();
         let result = work(&mut overflow);
         self.share.resize(before, overflow.size());
-        self.has_overflow.store(!overflow.is_empty(), Relaxed);
+        self.has_overflow.store(!overflow.is_empty(), Release);
         result
     }
 }

@@ -109,6 +109,27 @@ fn a_late_request_does_not_revive_a_forgotten_key_at_a_time_when_it_was_live() {
     assert_eq!(passed, EITHER);
 }
 
+/// One order of events is enough here: a thread reads the clock, and is held up for a whole sweep.
+#[test]
+fn a_late_request_does_not_revive_a_key_that_the_overflow_has_forgotten() {
+    for stays_full in [false, true] {
+        model(move || {
+            let [one, other] = callers([by_key(Limit::per_second(2)).max_keys(128)]);
+            let (start, late) = (SWEEP_EVERY - SECOND, SWEEP_EVERY - 500 * MILLI);
+            let all_pass = |now| (0..=LAST_KEY).all(|key| one.passes(CALL.key(key).at(now)));
+            // This key is in the first shard, which it sweeps itself as it looks for room.
+            let call = CALL.key(232).cost(2);
+            assert!(all_pass(start) && one.passes(call.at(start)));
+            assert!(!stays_full || all_pass(late));
+            assert!(other.sweep(SWEEP_EVERY) > 1);
+
+            assert!(one.passes(call.at(late)));
+            assert_eq!(one.census().1, 1 + u64::from(stays_full));
+            assert!(!one.passes(call.at(SWEEP_EVERY + SECOND - 1)), "it counts from the sweep");
+        });
+    }
+}
+
 #[test]
 fn a_key_that_leaves_the_overflow_takes_along_what_is_being_counted_there() {
     // With nothing spent before, the race is also for the overflow's first use.
