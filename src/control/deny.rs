@@ -1,4 +1,4 @@
-//! Nothing at all.
+//! The control that refuses every request.
 
 use super::{Context, Control, Retry, Taken, Verdict};
 use crate::clock::Nanos;

@@ -48,14 +48,14 @@ impl Default for Schedule {
 
 /// What few keys have.
 #[derive(Default)]
-struct Irregular {
+struct Turns {
     /// The end and start of turns that were given up while later ones were taken.
     given_up: BTreeMap<Time, Time>,
     /// A cost above the limit takes longer than a period to refill, and the key must last as long.
     keep_until: Time,
 }
 
-impl Extension for Irregular {
+impl Extension for Turns {
     fn is_idle(&self, now: Nanos) -> bool {
         self.given_up.keys().next_back().map_or(0, |end| *end).max(self.keep_until) <= now as Time
     }
@@ -193,9 +193,9 @@ impl Control for Pace {
         schedule.empty_at = turn;
         if cost > cx.limit
             && self.burst.is_none()
-            && let Some(irregular) = schedule.extend::<Irregular>(Room::Plenty)
+            && let Some(turns) = schedule.extend::<Turns>(Room::Plenty)
         {
-            irregular.keep_until = turn + self.refill_time(cost, cx.limit);
+            turns.keep_until = turn + self.refill_time(cost, cx.limit);
         }
         Taken::Now(cx.request.revocable.then_some(Ticket::new(Stage::Admitted, turn as u64)))
     }
@@ -209,7 +209,7 @@ impl Control for Pace {
         _: End,
     ) {
         let (end, mut empty_at) = (turn.value as Time, schedule.empty_at);
-        let Some(Irregular { given_up, .. }) = schedule.extend(cx.history.room) else { return };
+        let Some(Turns { given_up, .. }) = schedule.extend(cx.history.room) else { return };
         given_up.insert(end, end - self.refill_time(cx.request.cost, cx.limit));
         while let Some(start) = given_up.remove(&empty_at) {
             empty_at = start;

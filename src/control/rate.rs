@@ -96,6 +96,16 @@ impl Control for Rate {
 
     #[inline(always)]
     fn peek(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<Usage> {
+        if cx.request.cost == 0 {
+            // Reading forgets what has expired, which a look at the status must not do: a reload
+            // may yet lengthen the period.
+            let mut copy = count.clone();
+            return Some(Usage::of(
+                copy.read(cx.history, &self.span, cx.now),
+                &self.span,
+                cx.limit,
+            ));
+        }
         let tally = count.read(cx.history, &self.span, cx.now);
         let usage = Usage::of(tally, &self.span, cx.limit);
         let came_again = tally.newest().count > cx.request.cost.into();

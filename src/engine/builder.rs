@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::Sentinel;
-use super::core::{Engine, Needs};
+use super::core::{Engine, Provided};
 use super::events::EventBus;
 use super::plan_cache::Plans;
 use super::registry::Registry;
@@ -120,7 +120,7 @@ impl SentinelBuilder {
         let engine = Engine::new(
             Plans::new(clock, resources, events.clone()),
             Services { budget: Budget::new(self.max_key_memory).into(), events, link },
-            Needs::new(self.keys),
+            Provided::new(self.keys),
         );
         engine.install(rules)?;
         Ok(Sentinel(Arc::new(engine)))

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::held::{Claim, Extras, Held, Permit, Threads};
+use super::permits::{Claim, Extras, Permit, Permits, Threads};
 use crate::clock::Nanos;
 use crate::control::{BreakerState, End, Notice, Request, Retry, Usage, Verdict};
 use crate::rule::Methods;
@@ -98,7 +98,7 @@ pub(super) struct Chain<'a> {
     steps: &'a [Step],
     rest: &'a [Claim],
     threads: &'a Threads,
-    pub(super) held: Held,
+    pub(super) held: Permits,
     pub(super) refusal: Option<Refusal>,
     pub(super) notices: Notices,
 }
@@ -164,7 +164,7 @@ impl<'a> Chain<'a> {
     }
 
     #[inline]
-    pub(super) fn hold(&mut self, permit: Permit) {
+    pub(super) fn keep(&mut self, permit: Permit) {
         self.held.add(permit, self.threads);
     }
 

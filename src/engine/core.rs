@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use smallvec::SmallVec;
 
 use super::chain::{Chain, Refusal, Role};
-use super::held::Claim;
+use super::permits::Claim;
 use super::plan::{Plan, StepRule};
 use super::plan_cache::Plans;
 use super::rule_set::{RuleSet, Services};
@@ -31,12 +31,12 @@ pub(super) struct Engine {
     /// The position of the rule whose turn that is.
     next_to_sweep: Mutex<usize>,
     /// Locked for the whole of a reload.
-    pub(super) needs: Mutex<Needs>,
+    pub(super) provided: Mutex<Provided>,
     pub(super) reload_failures: AtomicU64,
 }
 
 /// What the application has provided, which any rules must make do with.
-pub(super) struct Needs {
+pub(super) struct Provided {
     pub(super) keys: HashSet<String>,
     can_wait: bool,
     /// Kept so that a reload frees it, and not whichever request lets go of it last.
@@ -51,7 +51,7 @@ pub(crate) struct Undecided {
     refusal: Option<Refusal>,
 }
 
-impl Needs {
+impl Provided {
     pub(super) fn new(keys: Vec<String>) -> Self {
         Self { keys: keys.into_iter().collect(), can_wait: true, replaced: None }
     }
@@ -80,10 +80,10 @@ impl Needs {
 }
 
 impl Engine {
-    pub(super) fn new(plans: Plans, services: Services, needs: Needs) -> Self {
+    pub(super) fn new(plans: Plans, services: Services, provided: Provided) -> Self {
         let (sweeps_at, next_to_sweep, reload_failures) = Default::default();
-        let needs = Mutex::new(needs);
-        Self { plans, services, sweeps_at, next_to_sweep, needs, reload_failures }
+        let provided = Mutex::new(provided);
+        Self { plans, services, sweeps_at, next_to_sweep, provided, reload_failures }
     }
 
     #[inline]
@@ -146,7 +146,7 @@ impl Engine {
                 _ => self.select(&plan, at, attributes, &mut attached),
             };
             if let Some((key, limit)) = allowance {
-                claims.push(Claim { key, limit, step: at as u16, is_shared: false });
+                claims.push(Claim { key, limit, step: at as u16, in_overflow: false });
             }
         }
 
@@ -227,8 +227,8 @@ impl Engine {
 
     /// Returns the number of rules.
     pub(super) fn install(&self, rules: Rules) -> Result<usize, RuleError> {
-        let mut needs = self.needs.lock();
-        needs.check(rules.iter())?;
+        let mut provided = self.provided.lock();
+        provided.check(rules.iter())?;
         let old = self.plans.rules();
         let new = Arc::new(old.next(rules, &self.services)?);
         self.plans.set_rules(new.clone());
@@ -236,15 +236,15 @@ impl Engine {
         let kept: HashSet<_> = new.rules.iter().map(|active| active.state.rank).collect();
         let removed = old.rules.iter().filter(|active| !kept.contains(&active.state.rank));
         removed.for_each(|active| active.gate.clear());
-        needs.replaced = Some(old);
+        provided.replaced = Some(old);
         Ok(new.rules.len())
     }
 
     /// Refuses, now and in later reloads, the rules that make a request wait.
     pub(super) fn forbid_waiting(&self) -> Result<(), RuleError> {
-        let mut needs = self.needs.lock();
-        let could_wait = mem::replace(&mut needs.can_wait, false);
-        let checked = needs.check(self.plans.rules().rules.iter().map(|active| &active.rule));
-        checked.inspect_err(|_| needs.can_wait = could_wait)
+        let mut provided = self.provided.lock();
+        let could_wait = mem::replace(&mut provided.can_wait, false);
+        let checked = provided.check(self.plans.rules().rules.iter().map(|active| &active.rule));
+        checked.inspect_err(|_| provided.can_wait = could_wait)
     }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::{fmt, thread};
 
-use super::held::Held;
+use super::permits::Permits;
 use super::plan::Plan;
 use super::wait::wait;
 use super::{Blocked, Quota};
@@ -36,7 +36,7 @@ pub struct Entry {
     stage: Stage,
     /// `None` stands for a cancelled call.
     outcome: Option<Outcome>,
-    held: Held,
+    held: Permits,
 }
 
 impl Entry {
@@ -44,12 +44,12 @@ impl Entry {
     #[inline(always)]
     pub(super) fn started(plan: Arc<Plan>, now: Nanos, cost: u32, quota: Option<Usage>) -> Self {
         plan.recorder.record(Observation::Pass, now, true);
-        let held = Held::only(quota);
+        let held = Permits::only(quota);
         Self { plan, time: now, cost, stage: Stage::Started, outcome: Some(Outcome::Success), held }
     }
 
     /// An entry that has started, unless what it holds says that it must wait.
-    pub(super) fn holding(plan: Arc<Plan>, now: Nanos, cost: u32, held: Held) -> Self {
+    pub(super) fn holding(plan: Arc<Plan>, now: Nanos, cost: u32, held: Permits) -> Self {
         let (stage, outcome) = (Stage::Admitted, Some(Outcome::Success));
         let mut entry = Self { plan, time: now, cost, stage, outcome, held };
         if !entry.held.must_wait() {
@@ -102,7 +102,7 @@ impl Entry {
 
     /// Sets what the call counts as if it goes no further.
     #[inline]
-    pub(crate) fn expect(&mut self, outcome: Option<Outcome>) {
+    pub(crate) fn set_outcome(&mut self, outcome: Option<Outcome>) {
         self.outcome = outcome;
     }
 

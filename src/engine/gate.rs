@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::chain::{Chain, Gate, GateStatus, Step};
-use super::held::{Claim, Permit};
+use super::permits::{Claim, Permit};
 use crate::clock::Nanos;
 use crate::control::{
     Context, Control, End, Notice, Request, Retry, Stage, Taken, Ticket, Usage, Verdict,
@@ -13,6 +13,9 @@ use crate::store::{
     Allowance, Batch, COMMON_KEY, Loan, Loans, Lookup, Place, SWEEP_EVERY, Spent, Table, Terms,
     Visit,
 };
+
+/// For visits that no control asks the resource of.
+const NO_RESOURCE: usize = usize::MAX;
 
 pub(super) struct ControlGate<C: Control> {
     pub(super) control: C,
@@ -89,8 +92,8 @@ impl<C: Control> ControlGate<C> {
         request: &Request<'_>,
         mut work: impl FnMut(Locked<'_, C>) -> Spent,
     ) -> bool {
-        let Claim { key, limit, is_shared, .. } = *claim;
-        let lookup = Lookup { key, limit, now: request.now, max_keys: self.max_keys, is_shared };
+        let Claim { key, limit, in_overflow, .. } = *claim;
+        let lookup = Lookup { key, limit, now: request.now, max_keys: self.max_keys, in_overflow };
         self.table
             .visit(&self.control, &lookup, &mut |visit| work(self.locked(claim, request, visit)))
     }
@@ -111,16 +114,16 @@ impl<C: Control> ControlGate<C> {
         let Some(verdict) = loan_verdict(loan, uses) else { return false };
         if chain.answer(step, claim, verdict) {
             loan.spend(now, uses);
-            ticket.inspect(|ticket| chain.hold((*claim, *ticket)));
+            ticket.inspect(|ticket| chain.keep((*claim, *ticket)));
         }
         true
     }
 
-    /// The usual case of [`Self::pass_any`], in which most of the decision compiles to nothing.
+    /// The usual case of [`Self::pass_slow`], in which most of the decision compiles to nothing.
     #[inline(never)]
-    fn pass_usual(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>) {
+    fn pass_fast(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>) {
         let Some(mut found) = self.table.find(claim.key) else {
-            return self.pass_any(step, claim, chain, Heat::Cold);
+            return self.pass_slow(step, claim, chain, Heat::Cold);
         };
         let request = chain.request;
         found.visit(request.now, |visit| {
@@ -130,7 +133,7 @@ impl<C: Control> ControlGate<C> {
     }
 
     #[inline(never)]
-    fn pass_any(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>, heat: Heat) {
+    fn pass_slow(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>, heat: Heat) {
         let request = chain.request;
         // The thread's batch may still have a loan for a key that is no longer hot.
         if heat == Heat::MayBorrow
@@ -187,7 +190,10 @@ impl<C: Control> ControlGate<C> {
                 Taken::Now(Some(ticket))
                     if ticket.due > Stage::Admitted || !matches!(place, Place::Counted { .. }) =>
                 {
-                    chain.hold((Claim { limit, is_shared: place != Place::Own, ..*claim }, ticket));
+                    chain.keep((
+                        Claim { limit, in_overflow: place != Place::Own, ..*claim },
+                        ticket,
+                    ));
                     spent.reserved = cx.request.cost.into();
                 }
                 Taken::Now(_) => spent.for_good = cx.request.cost,
@@ -221,7 +227,7 @@ impl<C: Control> ControlGate<C> {
     }
 
     #[inline(never)]
-    fn pass_alone_any(
+    fn pass_alone_slow(
         &self,
         claim: &Claim,
         request: &Request<'_>,
@@ -263,8 +269,8 @@ impl<C: Control> ControlGate<C> {
         let may_borrow = self.may_lend && !chain.wants_quota(step);
         match self.control.take_on_loan(chain.request).filter(|_| may_borrow) {
             Some(taking) if self.pass_on_loan(step, claim, chain, taking) => {}
-            Some(_) => self.pass_any(step, claim, chain, Heat::MayBorrow),
-            None => self.pass_any(step, claim, chain, Heat::Hot),
+            Some(_) => self.pass_slow(step, claim, chain, Heat::MayBorrow),
+            None => self.pass_slow(step, claim, chain, Heat::Hot),
         }
     }
 }
@@ -276,7 +282,7 @@ impl<C: Control> Gate for ControlGate<C> {
             None if !self.is_keyed || step.batch.vote(claim.key) => {
                 self.pass_hot(step, claim, chain)
             }
-            None => self.pass_usual(step, claim, chain),
+            None => self.pass_fast(step, claim, chain),
         }
     }
 
@@ -289,8 +295,8 @@ impl<C: Control> Gate for ControlGate<C> {
         quota: Option<&mut Option<Usage>>,
     ) -> Option<Verdict> {
         let (claim, request) = (
-            &Claim { key, limit, step: 0, is_shared: false },
-            &Request::new(now, cost, usize::MAX),
+            &Claim { key, limit, step: 0, in_overflow: false },
+            &Request::new(now, cost, NO_RESOURCE),
         );
         let is_hot = !self.is_keyed || batch.vote(key);
         if is_hot
@@ -305,7 +311,7 @@ impl<C: Control> Gate for ControlGate<C> {
         }
         match quota {
             None if !is_hot => self.pass_alone_locked(claim, request, false, None),
-            quota => self.pass_alone_any(claim, request, is_hot, quota),
+            quota => self.pass_alone_slow(claim, request, is_hot, quota),
         }
     }
 
@@ -318,7 +324,7 @@ impl<C: Control> Gate for ControlGate<C> {
     ) -> Option<Notice> {
         let (terms, uses) = (self.terms(claim), self.control.release_on_loan(ticket, end));
         if let Some(uses) = uses
-            && !claim.is_shared
+            && !claim.in_overflow
             && (!self.is_keyed || step.batch.is_hot(claim.key))
             && let Some(loan) =
                 step.batch.lock().as_mut().filter(|it| it.holds_for(terms, request.now))
@@ -344,8 +350,8 @@ impl<C: Control> Gate for ControlGate<C> {
         if self.is_keyed {
             while self.sweep(now) {}
         } else {
-            let claim = Claim { key: COMMON_KEY, limit, step: 0, is_shared: false };
-            self.lock(&claim, &Request::new(now, 1, usize::MAX), |mut locked| {
+            let claim = Claim { key: COMMON_KEY, limit, step: 0, in_overflow: false };
+            self.lock(&claim, &Request::new(now, 0, NO_RESOURCE), |mut locked| {
                 locked.recall(|_, _| true);
                 status.usage = self.control.peek(locked.allowance, &mut locked.cx);
                 status.is_blind = self.control.is_blind(locked.allowance);

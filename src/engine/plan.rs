@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::active::ActiveRule;
 use super::chain::{Role, Step};
-use super::held::Threads;
 use super::matcher::Ids;
+use super::permits::Threads;
 use super::rule_set::{Effect, RuleSet};
 use super::rule_state::{Flag, RuleCounts};
 use super::shortcut::Shortcut;

@@ -10,8 +10,8 @@ use foldhash::HashMap;
 use thread_local::ThreadLocal;
 
 use super::events::EventBus;
-use super::held::Threads;
 use super::matcher::Ids;
+use super::permits::Threads;
 use super::plan::{Matches, Plan, Steps};
 use super::recent::Recent;
 use super::registry::Registry;

@@ -125,7 +125,7 @@ impl Sentinel {
     }
 
     pub(crate) fn register_key(&self, name: &str) {
-        self.0.needs.lock().keys.insert(name.to_owned());
+        self.0.provided.lock().keys.insert(name.to_owned());
     }
 
     pub(crate) fn forbid_waiting(&self) -> Result<(), RuleError> {

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::chain::{Chain, Refusal, Step};
-use super::held::{Held, Threads};
+use super::permits::{Permits, Threads};
 use crate::clock::{Clock, Nanos};
 use crate::control::{Attached, Notice, Request};
 
@@ -12,7 +12,7 @@ use crate::control::{Attached, Notice, Request};
 /// What it has taken stays in `held`, for the caller to give back if this fails or is dropped.
 pub(super) async fn wait(
     request: Request<'_>,
-    held: &mut Held,
+    held: &mut Permits,
     (steps, threads, clock): (&[Step], &Threads, &Clock),
     report: impl Fn(&[(u16, Notice)], Nanos),
 ) -> Result<(), Refusal> {

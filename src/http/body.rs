@@ -25,7 +25,7 @@ impl<B> HeldBody<B> {
     pub(super) fn new(inner: B, mut entry: Option<Entry>, pending: Option<Pending>) -> Self {
         if let (Some(entry), Some(_)) = (&mut entry, &pending) {
             // Dropped before its status, the call was cancelled.
-            entry.expect(None);
+            entry.set_outcome(None);
         }
         Self { inner, entry, pending }
     }

@@ -25,7 +25,7 @@ impl Finish {
     /// Readies the request for the inner service, and notes what its response will need.
     #[inline(always)]
     pub(super) fn prepare<B>(mode: &Http, entry: &mut Entry, request: &mut Request<B>) -> Self {
-        entry.expect(None);
+        entry.set_outcome(None);
         if mode.expose_quota
             && let Some(quota) = entry.quota()
         {
@@ -85,7 +85,7 @@ impl Finish {
             }
             code.map_or(Reply::Response(&head), Reply::Grpc).classify(self.classify.as_ref())
         };
-        entry.expect(Some(outcome));
+        entry.set_outcome(Some(outcome));
 
         let awaits_trailers = is_grpc && code.is_none();
         if (awaits_trailers || entry.holds_slot()) && !body.is_end_stream() {

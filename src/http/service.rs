@@ -16,7 +16,7 @@ use crate::service::{Handle, Parked, Serve, Shared};
 
 /// All but the usual case, which is a request that no closure reads and that simply passes.
 #[inline(never)]
-fn call_any<S: Service<Request<B>> + Clone, B>(
+fn call_slow<S: Service<Request<B>> + Clone, B>(
     handle: &Handle<Http>,
     inner: &mut S,
     mut request: Request<B>,
@@ -70,12 +70,12 @@ where
     ) -> Self::Future {
         let shared @ Shared { sentinel, mode, .. } = &**handle;
         if mode.has_readers() {
-            return call_any(handle, inner, request, None);
+            return call_slow(handle, inner, request, None);
         }
         let mut entry =
             match sentinel.try_admit(&HttpRequest::new(shared, Head::of_request(&request), None)) {
                 Ok(entry) => entry,
-                Err(undecided) => return call_any(handle, inner, request, Some(undecided)),
+                Err(undecided) => return call_slow(handle, inner, request, Some(undecided)),
             };
         let finish = Finish::prepare(mode, &mut entry, &mut request);
         ResponseFuture {

@@ -38,7 +38,7 @@ impl<F: Future, C> CallFuture<F, C> {
         let state = match decision {
             Ok(mut entry) => {
                 let future = call();
-                entry.expect(None);
+                entry.set_outcome(None);
                 Decided::Running { future, entry: Some(entry) }
             }
             Err(blocked) => Decided::Refused { blocked },

@@ -14,7 +14,7 @@ pub(crate) fn poll_call<F: Future>(
     entry: &mut Option<Entry>,
     cx: &mut Context<'_>,
 ) -> Poll<F::Output> {
-    let mut expect = |outcome| entry.as_mut().map(|entry| entry.expect(outcome));
+    let mut expect = |outcome| entry.as_mut().map(|entry| entry.set_outcome(outcome));
     // A panic may be caught before the future is dropped, so it is assumed until disproved.
     expect(Some(Outcome::Exception));
     let polled = future.poll(cx);
@@ -26,7 +26,7 @@ pub(crate) fn poll_call<F: Future>(
 #[inline]
 pub(crate) fn end_call(entry: &mut Option<Entry>, outcome: Outcome) {
     if let Some(entry) = entry {
-        entry.expect(Some(outcome));
+        entry.set_outcome(Some(outcome));
     }
     *entry = None;
 }

@@ -11,7 +11,7 @@ use crate::window::{Span, Tally, TallyBucket};
 const USUAL_BUCKETS: usize = 27;
 
 /// A [`Tally`] in the least room. Adding to it touches nothing but itself and the log's tail.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Count {
     /// A key that has come in one bucket.
     One { last: Nanos, count: u32 },

@@ -91,7 +91,7 @@ pub(crate) struct Lookup {
     pub(crate) now: Nanos,
     pub(crate) max_keys: u32,
     /// Whether it is in the overflow, whatever room there is now.
-    pub(crate) is_shared: bool,
+    pub(crate) in_overflow: bool,
 }
 
 /// Where a key's allowance was found.

@@ -94,9 +94,9 @@ impl<S: State> Table<S> {
         work: &mut dyn FnMut(Visit<'_, S>) -> Spent,
     ) -> bool {
         let mut leaf = self.tree.lock(lookup.key);
-        let mut found = leaf.shard.find(lookup.key).filter(|_| !lookup.is_shared);
+        let mut found = leaf.shard.find(lookup.key).filter(|_| !lookup.in_overflow);
         if found.is_none()
-            && !lookup.is_shared
+            && !lookup.in_overflow
             && let Some(every) = self.wants_sweep(lookup)
         {
             drop(leaf);
@@ -145,18 +145,18 @@ impl<S: State> Table<S> {
         let (lookup, before) = (&Lookup { now: shard.now, ..*lookup }, shard.own_size());
         let is_short = shard.history.room < Room::NewKeys;
         let allowance = match () {
-            () if lookup.is_shared || is_short || bounds.is_full(lookup) => None,
+            () if lookup.in_overflow || is_short || bounds.is_full(lookup) => None,
             // Only a key of this shard can matter, and it overflowed under this lock.
             () if !bounds.has_overflow.load(Acquire) => Some(Allowance::default()),
             () => bounds.overflow.lock().leave(policy, lookup, &mut shard.history),
         };
         let Some(mut allowance) = allowance else {
             bounds.with_overflow(|overflow| {
-                overflow.uses += u64::from(!lookup.is_shared);
+                overflow.uses += u64::from(!lookup.in_overflow);
                 let lookup = &Lookup { now: bounds.advance_overflow(lookup.now), ..*lookup };
                 overflow.visit(policy, lookup, &bounds.share, work);
             });
-            return is_short && !lookup.is_shared;
+            return is_short && !lookup.in_overflow;
         };
 
         shard.now = shard.now.max(bounds.overflow_now.load(Relaxed));

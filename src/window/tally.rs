@@ -15,7 +15,7 @@ pub(crate) struct TallyBucket {
     pub(crate) count: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     total: u64,
     /// Oldest first.

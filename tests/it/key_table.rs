@@ -26,7 +26,6 @@ fn a_limited_client_stays_limited_while_a_million_new_keys_arrive() {
     assert_eq!(flood(&sentinel, 0..9999), 9999);
     assert!(diagnosed(&sentinel, DiagnosticKind::KeyTableFull).is_empty());
     assert_eq!(admitted_for(&sentinel, "late", 9), 5);
-    // One key in 4,096 falls on the overflow allowance that "late" has used up.
     assert!(flood(&sentinel, 10_000..10_020) >= 18, "the other allowances have room");
 
     for round in 1..=100 {

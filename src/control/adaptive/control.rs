@@ -8,7 +8,7 @@ pub(crate) struct Adaptive(Bounds);
 
 /// A limiter, from a key's first request on. A table's free slots must be small.
 #[derive(Default)]
-pub(crate) struct Boxed(Option<Box<Limiter>>);
+pub(crate) struct LazyLimiter(Option<Box<Limiter>>);
 
 impl Adaptive {
     pub(crate) fn new(&AdaptiveSpec { min, max }: &AdaptiveSpec) -> Self {
@@ -16,39 +16,45 @@ impl Adaptive {
     }
 }
 
-impl State for Boxed {
+impl State for LazyLimiter {
     const MAX_HEAP_SIZE: usize = size_of::<Limiter>();
 }
 
 impl Policy for Adaptive {
-    type State = Boxed;
+    type State = LazyLimiter;
 
-    fn is_idle(&self, limiter: &Boxed, now: Nanos) -> bool {
+    fn is_idle(&self, limiter: &LazyLimiter, now: Nanos) -> bool {
         limiter.0.as_ref().is_none_or(|limiter| limiter.is_idle(now))
     }
 
-    fn leave_shared(&self, shared: &Boxed, _: Nanos) -> Option<Boxed> {
-        shared.0.as_ref().is_none_or(|limiter| limiter.in_flight() == 0).then(Boxed::default)
+    fn leave_shared(&self, shared: &LazyLimiter, _: Nanos) -> Option<LazyLimiter> {
+        shared.0.as_ref().is_none_or(|limiter| limiter.in_flight() == 0).then(LazyLimiter::default)
     }
 }
 
 impl Control for Adaptive {
     #[inline]
-    fn check(&self, limiter: &mut Allowance<Boxed>, cx: &mut Context<'_>) -> Verdict {
+    fn check(&self, limiter: &mut Allowance<LazyLimiter>, cx: &mut Context<'_>) -> Verdict {
         limiter.0.get_or_insert_default().check(self.0, cx.now)
     }
 
     #[inline]
-    fn take(&self, limiter: &mut Allowance<Boxed>, cx: &mut Context<'_>) -> Taken {
+    fn take(&self, limiter: &mut Allowance<LazyLimiter>, cx: &mut Context<'_>) -> Taken {
         Taken::Now(Some(limiter.0.get_or_insert_default().take(cx)))
     }
 
     #[inline]
-    fn release(&self, limiter: &mut Allowance<Boxed>, cx: &mut Context<'_>, it: Ticket, end: End) {
+    fn release(
+        &self,
+        limiter: &mut Allowance<LazyLimiter>,
+        cx: &mut Context<'_>,
+        it: Ticket,
+        end: End,
+    ) {
         limiter.0.get_or_insert_default().release(cx, it.value, end);
     }
 
-    fn peek(&self, limiter: &mut Allowance<Boxed>, _: &mut Context<'_>) -> Option<Usage> {
+    fn peek(&self, limiter: &mut Allowance<LazyLimiter>, _: &mut Context<'_>) -> Option<Usage> {
         limiter.0.get_or_insert_default().usage(self.0)
     }
 }

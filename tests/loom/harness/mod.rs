@@ -9,8 +9,8 @@ mod attributes;
 mod chain;
 #[path = "../../../src/engine/gate.rs"]
 mod gate;
-#[path = "../../../src/engine/held.rs"]
-mod held;
+#[path = "../../../src/engine/permits.rs"]
+mod permits;
 #[path = "../../../src/engine/rule_state.rs"]
 mod rule_state;
 #[path = "../../../src/engine/setup.rs"]
@@ -29,7 +29,7 @@ use std::task::{Context, Poll, Waker};
 use self::attributes::{Attributes, Name};
 use self::chain::{Chain, Gate, Role, Step};
 use self::cluster::Ledger;
-use self::held::{Claim, Held, Threads};
+use self::permits::{Claim, Permits, Threads};
 use self::setup::Setup;
 use self::shortcut::Shortcut;
 use crate::clock::{ManualClock, Nanos};
@@ -135,7 +135,7 @@ impl Caller {
     fn decide(&self, call: Call, may_wait: bool) -> Option<Entry> {
         let claim = |(step, rule): (u16, &Rule)| {
             let key = rule.by().map_or(COMMON_KEY, |_| call.hash());
-            Claim { key, limit: rule.amount().unwrap_or(0), step, is_shared: false }
+            Claim { key, limit: rule.amount().unwrap_or(0), step, in_overflow: false }
         };
         let rules = (0..).zip(&self.0.rules).filter(|(at, _)| call.only.is_none_or(|it| it == *at));
         let (claims, request) = (rules.map(claim).collect::<Vec<_>>(), call.request(may_wait));
@@ -229,7 +229,7 @@ impl Caller {
 pub(crate) struct Entry {
     caller: Caller,
     call: Call,
-    held: Held,
+    held: Permits,
 }
 
 impl Entry {

@@ -18,14 +18,14 @@ pub(super) struct Claim {
     /// The position of the rule's step in the plan.
     pub(super) step: u16,
     /// Whether the key had no room in the table.
-    pub(super) is_shared: bool,
+    pub(super) in_overflow: bool,
 }
 
 /// Something that a request has taken and must report back on.
 pub(super) type Permit = (Claim, Ticket);
 
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct Permits {
     first: First,
     pub(super) extras: Option<Box<Extras>>,
 }
@@ -51,7 +51,7 @@ pub(super) struct Extras {
     pub(super) quota: Option<(u16, Usage)>,
 }
 
-impl Held {
+impl Permits {
     /// Nothing but the quota, if any, of a plan's only step.
     #[inline(always)]
     pub(super) fn only(quota: Option<Usage>) -> Self {
