@@ -75,7 +75,8 @@ pub use crate::window::{Bucket, Counts, Geometry, GeometryError, LeapArray};
 pub mod middleware {
     pub use crate::http::{Http, ResponseFuture};
     pub use crate::service::{
-        CallFuture, Classify, ErrIsException, Mode, Requests, SentinelService, Serve, WaitingFuture,
+        CallFuture, Classify, ErrIsException, Mode, Requests, SentinelService, Serve,
+        WaitingFuture, Wrap,
     };
 }
 

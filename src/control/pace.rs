@@ -51,13 +51,13 @@ impl Default for Schedule {
 struct Turns {
     /// The end and start of turns that were given up while later ones were taken.
     given_up: BTreeMap<Time, Time>,
-    /// A cost above the limit takes longer than a period to refill, and the key must last as long.
+    /// How long those matter. Also, a cost above the limit takes longer than a period to refill.
     keep_until: Time,
 }
 
 impl Extension for Turns {
     fn is_idle(&self, now: Nanos) -> bool {
-        self.given_up.keys().next_back().map_or(0, |end| *end).max(self.keep_until) <= now as Time
+        self.keep_until <= now as Time
     }
 
     fn heap_size(&self) -> usize {
@@ -209,7 +209,8 @@ impl Control for Pace {
         _: End,
     ) {
         let (end, mut empty_at) = (turn.value as Time, schedule.empty_at);
-        let Some(Turns { given_up, .. }) = schedule.extend(cx.history.room) else { return };
+        let Some(Turns { given_up, keep_until }) = schedule.extend(cx.history.room) else { return };
+        *keep_until = (end + self.memory).max(*keep_until);
         given_up.insert(end, end - self.refill_time(cx.request.cost, cx.limit));
         while let Some(start) = given_up.remove(&empty_at) {
             empty_at = start;

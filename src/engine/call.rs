@@ -121,8 +121,11 @@ impl Attributes for Call<'_> {
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         match (key, self.client_ip) {
             (Key::Named(wanted), _) => {
-                let all = self.first_keys.iter().map_while(Option::as_ref).chain(&self.more_keys);
-                all.filter(|(name, _)| name == wanted).for_each(|(_, it)| each(Value::Text(it)));
+                for (name, value) in self.first_keys.iter().flatten().chain(&self.more_keys) {
+                    if name == wanted {
+                        each(Value::Text(value));
+                    }
+                }
             }
             (Key::ClientIp, Some(address)) => {
                 each(Value::Address { address, ipv6_prefix: DEFAULT_IPV6_PREFIX });

@@ -20,6 +20,9 @@ use crate::rule::{Fault, Key, KeyValue, Rule, RuleError, Rules};
 use crate::store::COMMON_KEY;
 use crate::sync::Mutex;
 
+/// How many tables one request asks whether they are due.
+const MAX_TABLES_FOR_A_SWEEP: usize = 64;
+
 /// Aligned, so that cloning a [`Sentinel`](super::Sentinel) does not write to a line that requests
 /// read.
 #[repr(align(64))]
@@ -28,11 +31,17 @@ pub(super) struct Engine {
     pub(super) services: Services,
     /// When a request should next see whether a table is due for a sweep.
     sweeps_at: AtomicU64,
-    /// The position of the rule whose turn that is.
-    next_to_sweep: Mutex<usize>,
+    sweep_turn: Mutex<SweepTurn>,
     /// Locked for the whole of a reload.
     pub(super) provided: Mutex<Provided>,
     pub(super) reload_failures: AtomicU64,
+}
+
+#[derive(Default)]
+struct SweepTurn {
+    rule: usize,
+    /// How many rules in a row have had nothing to sweep.
+    not_due: usize,
 }
 
 /// What the application has provided, which any rules must make do with.
@@ -81,9 +90,9 @@ impl Provided {
 
 impl Engine {
     pub(super) fn new(plans: Plans, services: Services, provided: Provided) -> Self {
-        let (sweeps_at, next_to_sweep, reload_failures) = Default::default();
+        let (sweeps_at, sweep_turn, reload_failures) = Default::default();
         let provided = Mutex::new(provided);
-        Self { plans, services, sweeps_at, next_to_sweep, provided, reload_failures }
+        Self { plans, services, sweeps_at, sweep_turn, provided, reload_failures }
     }
 
     #[inline]
@@ -212,16 +221,20 @@ impl Engine {
     /// requests, and no request does much of the work.
     #[cold]
     fn sweep(&self, now: Nanos) {
-        let Some(mut next) = self.next_to_sweep.try_lock() else { return };
+        let Some(mut turn) = self.sweep_turn.try_lock() else { return };
         let set = self.plans.rules();
-        let mut keyed = set.rules.iter().enumerate().skip(*next).take(64);
-        match keyed.find(|(_, active)| active.gate.sweep(now)) {
-            Some((at, _)) => *next = at,
-            None if *next + 64 < set.rules.len() => *next += 64,
-            None => {
-                *next = 0;
-                self.sweeps_at.store(now + SECOND, Relaxed);
+        for _ in 0..MAX_TABLES_FOR_A_SWEEP {
+            if turn.not_due >= set.rules.len() {
+                turn.not_due = 0;
+                return self.sweeps_at.store(now + SECOND, Relaxed);
             }
+            // In turns, or at low traffic a large table would always be due and starve the rest.
+            turn.rule = (turn.rule + 1) % set.rules.len();
+            if set.rules[turn.rule].gate.sweep(now) {
+                turn.not_due = 0;
+                return;
+            }
+            turn.not_due += 1;
         }
     }
 

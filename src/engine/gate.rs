@@ -201,7 +201,11 @@ impl<C: Control> ControlGate<C> {
         }
         if chain.wants_quota(step) && !is_pending {
             cx.limit = claim.limit;
-            if let Some(usage) = control.peek(allowance, &mut cx) {
+            if let Some(mut usage) = control.peek(allowance, &mut cx) {
+                if let (Verdict::Refuse(Retry::At(time)), Place::Counted { .. }) = (verdict, place)
+                {
+                    usage.frees_at = time;
+                }
                 chain.offer_quota(claim.step, usage);
             }
         }
@@ -338,8 +342,12 @@ impl<C: Control> Gate for ControlGate<C> {
             locked.recall(|loan, _| uses.is_none() || !loan.holds_for(terms, now));
             self.control.release(locked.allowance, &mut locked.cx, ticket, end);
             notice = locked.cx.notice;
-            let for_good = if end.earns_refund() { 0 } else { request.cost };
-            Spent { for_good, reserved: -i64::from(request.cost) }
+            // A call that began in the table reserved nothing, even if its key has since left.
+            let cost = if claim.in_overflow { request.cost } else { 0 };
+            Spent {
+                for_good: if end.earns_refund() { 0 } else { cost },
+                reserved: -i64::from(cost),
+            }
         });
         notice
     }

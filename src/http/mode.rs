@@ -9,7 +9,7 @@ use http::request::Parts;
 use super::{Classifier, QuotaHeaders, TrustedProxies};
 use crate::engine::Blocked;
 use crate::rule::DEFAULT_IPV6_PREFIX;
-use crate::service::{Mode, ReadName, Readers, Sealed};
+use crate::service::{Mode, ReadName, Readers, Sealed, Wrap};
 
 type Refuser = Arc<dyn Fn(&Blocked, &Parts) -> Response + Send + Sync>;
 type ReadPeer = Arc<dyn Fn(&Parts) -> Option<IpAddr> + Send + Sync>;
@@ -51,6 +51,8 @@ impl Clone for Sampler {
 }
 
 impl Sealed for Http {}
+
+impl<S> Wrap<S> for Http {}
 
 impl Mode for Http {
     type Request = Parts;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use super::{ErrIsException, Handle, Mode, Requests, SentinelService, Shared};
+use super::{ErrIsException, Handle, Mode, Requests, SentinelService, Shared, Wrap};
 use crate::control::Outcome;
 use crate::engine::Sentinel;
 
@@ -89,7 +89,7 @@ impl<R, const WAITS: bool> SentinelLayer<Requests<R, ErrIsException, WAITS>> {
     }
 }
 
-impl<S, M: Mode> Layer<S> for SentinelLayer<M> {
+impl<S, M: Wrap<S>> Layer<S> for SentinelLayer<M> {
     type Service = SentinelService<S, M>;
 
     fn layer(&self, inner: S) -> Self::Service {

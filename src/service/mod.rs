@@ -18,7 +18,7 @@ pub use future::{CallFuture, WaitingFuture};
 pub(crate) use handle::{Handle, Shared};
 pub use layer::SentinelLayer;
 pub(crate) use mode::Sealed;
-pub use mode::{Mode, Serve};
+pub use mode::{Mode, Serve, Wrap};
 pub(crate) use readers::{NamedKeys, ReadName, Readers};
 pub use requests::Requests;
 pub(crate) use running::{Parked, end_call, poll_call};

@@ -20,6 +20,11 @@ pub trait Mode: Clone + Send + Sync + Sealed {
 /// Other crates can't name this, and so can't add modes.
 pub trait Sealed {}
 
+/// A [`Mode`] that can wrap the service `S`, as far as that is known before there is a request.
+///
+/// It has a mistake reported where the layer is applied, where the compiler can explain it.
+pub trait Wrap<S>: Mode {}
+
 /// A [`Mode`] that can wrap the service `S` for requests of type `R`.
 #[diagnostic::on_unimplemented(
     message = "this `SentinelLayer` can't take requests of type `{R}`",

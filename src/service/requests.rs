@@ -6,7 +6,7 @@ use tower_service::Service;
 use super::future::BoxError;
 use super::{
     CallFuture, Classify, ErrIsException, Handle, Mode, NamedKeys, Parked, ReadName, Readers,
-    Sealed, Serve, Shared, WaitingFuture,
+    Sealed, Serve, Shared, WaitingFuture, Wrap,
 };
 use crate::engine::{Attributes, Blocked, Entry, Name};
 use crate::rule::{Key, Value};
@@ -36,6 +36,13 @@ impl<R, C: Clone + Send + Sync, const WAITS: bool> Mode for Requests<R, C, WAITS
     fn readers(&mut self) -> &mut Readers<R> {
         &mut self.readers
     }
+}
+
+impl<S, R, C, const WAITS: bool> Wrap<S> for Requests<R, C, WAITS>
+where
+    S: Service<R, Error: Into<BoxError>>,
+    C: Classify<S::Response, S::Error> + Clone + Send + Sync,
+{
 }
 
 /// A request of any type, as the engine reads it.

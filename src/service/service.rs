@@ -9,7 +9,9 @@ use super::{Handle, Serve};
 ///
 /// It decides in `call`, so a service that is ready but idle holds nothing, and `poll_ready` is
 /// the inner service's.
-pub struct SentinelService<S, M: Send + Sync> {
+// When a method such as `oneshot` is not found, the compiler quotes the next line and nothing else.
+#[rustfmt::skip]
+pub struct SentinelService<S, M: Send + Sync> { // Not an HTTP server? Use the layer's `for_requests`.
     pub(super) inner: S,
     pub(super) shared: Handle<M>,
 }

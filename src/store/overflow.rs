@@ -24,7 +24,7 @@ pub(super) struct Overflow<S> {
     sketch: Sketch,
     /// What counted keys may yet get back, since a sketch can't subtract. There is at most one for
     /// each request in flight. Of the allowance, only the extensions last.
-    reserved: HashMap<u64, (Allowance<S>, u64)>,
+    reserved: HashMap<u64, (Allowance<S>, TallyBucket)>,
     shared: Shard<S>,
     /// How many allowances keys are spread over. It changes only while none is in use.
     spread: u64,
@@ -43,7 +43,7 @@ impl<S: State> Overflow<S> {
     /// Shared allowances are paid for in advance, since they can't be turned away.
     pub(super) fn size(&self) -> usize {
         self.sketch.heap_size()
-            + self.reserved.capacity() * size_of::<(u64, Allowance<S>, u64)>()
+            + self.reserved.capacity() * size_of::<(u64, Allowance<S>, TallyBucket)>()
             + self.spread as usize * Self::SHARED_SIZE
     }
 
@@ -58,9 +58,10 @@ impl<S: State> Overflow<S> {
         lookup: &Lookup,
         history: &mut History,
     ) -> Option<Allowance<S>> {
-        let mut state = self.unshared(policy, lookup)?;
+        let mut state =
+            self.unshared(policy, lookup).filter(|_| !self.reserved.contains_key(&lookup.key))?;
         self.sketch.apply(policy, lookup, &mut state, history);
-        (!self.reserved.contains_key(&lookup.key)).then_some(Allowance::Bare(state))
+        Some(Allowance::Bare(state))
     }
 
     /// The key's own copy of its shared allowance, if the control can make one.
@@ -99,15 +100,15 @@ impl<S: State> Overflow<S> {
         let history = &mut self.scratch;
         history.room = Room::Nothing;
         let last = self.sketch.apply(policy, lookup, &mut allowance, history);
-        if reserved > 0 {
-            let bucket = TallyBucket { last: now, count: reserved };
-            policy.add_counted(&mut allowance, history, bucket, lookup);
+        if reserved.count > 0 && now < reserved.last + counting.period {
+            policy.add_counted(&mut allowance, history, reserved, lookup);
         }
         let place = Place::Counted { clear_at: Sketch::clear_at(last, counting) };
         let spent = work(Visit { allowance: &mut allowance, history, loans: None, now, place });
 
-        if let reserved @ 1.. = reserved.saturating_add_signed(spent.reserved) {
-            self.reserved.insert(key, (allowance, reserved));
+        if let count @ 1.. = reserved.count.saturating_add_signed(spent.reserved) {
+            let last = if spent.reserved > 0 { now } else { reserved.last };
+            self.reserved.insert(key, (allowance, TallyBucket { last, count }));
         }
         if spent.for_good > 0 {
             let wanted = lookup.max_keys as usize * SKETCH_BYTES_PER_KEY;

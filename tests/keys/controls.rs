@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use tower_sentinel::{Adaptive, Breaker, Entry, Key, Limit, Outcome, Rule, Rules, Sentinel};
+use tower_sentinel::{
+    Adaptive, Breaker, Entry, Key, Limit, ManualClock, Outcome, Rule, Rules, Sentinel,
+};
 
 use crate::support::*;
 
@@ -231,4 +233,62 @@ fn a_rule_keeps_its_count_of_refusals_when_it_gains_a_burst() {
     sentinel.reload(limit.burst(1)).unwrap();
     assert_eq!(admitted(&sentinel, REAL, 5), 1);
     assert_eq!(sentinel.rule_status()[0].refused, 7);
+}
+
+/// Five failures in an hour, with room for one key, which the client 0 has taken.
+fn no_room_for_failures() -> (Sentinel, ManualClock) {
+    let (sentinel, clock) =
+        engine(Limit::per_hour(5).only_failures().by(Key::ClientIp).max_keys(1));
+    call(&sentinel, 0).enter().unwrap().finish(Outcome::ClientError);
+    (sentinel, clock)
+}
+
+fn open_calls(sentinel: &Sentinel, client: u32) -> Vec<Entry> {
+    (0..9).flat_map(|_| call(sentinel, client).enter()).collect()
+}
+
+#[test]
+fn calls_that_outlast_their_keys_place_free_no_later_ones() {
+    let (sentinel, clock) = no_room_for_failures();
+    let old = open_calls(&sentinel, 0);
+    clock.advance(HOUR + MINUTE);
+    call(&sentinel, 1).enter().unwrap().finish(Outcome::ClientError);
+    let new = open_calls(&sentinel, 0);
+    assert_eq!((old.len(), new.len(), overflowed(&sentinel) > 0), (4, 5, true));
+    drop(old);
+    assert_eq!(open_calls(&sentinel, 0).len(), 0);
+}
+
+#[test]
+fn open_calls_of_a_key_without_room_count_for_one_period() {
+    let (sentinel, clock) = no_room_for_failures();
+    let open = open_calls(&sentinel, REAL);
+    assert_eq!(open.len(), 5);
+    clock.advance(call(&sentinel, REAL).enter().unwrap_err().retry_after().unwrap());
+    assert_eq!(admitted(&sentinel, REAL, 1), 1);
+}
+
+#[test]
+fn a_key_that_waits_to_enter_the_table_takes_no_memory() {
+    let (sentinel, clock) = no_room_for_failures();
+    for _ in 0..2 {
+        clock.advance(20 * MINUTE);
+        call(&sentinel, REAL).enter().unwrap().finish(Outcome::ClientError);
+    }
+    clock.advance(19 * MINUTE);
+    let open = call(&sentinel, REAL).enter().unwrap();
+    clock.advance(2 * MINUTE);
+    assert!(growth(|| admitted(&sentinel, REAL, 20_000)) < 10_000);
+    drop(open);
+    clock.advance(2 * HOUR);
+    let before = overflowed(&sentinel);
+    assert_eq!((admitted(&sentinel, 1, 1), overflowed(&sentinel)), (1, before));
+}
+
+#[test]
+fn the_quota_of_a_key_without_room_resets_when_it_may_retry() {
+    let (sentinel, _clock) = engine(Limit::per_minute(6).burst(60).by(Key::ClientIp).max_keys(1));
+    assert_eq!((admitted(&sentinel, 0, 1), admitted(&sentinel, REAL, 70)), (1, 60));
+    let blocked = call(&sentinel, REAL).with_quota().enter().unwrap_err();
+    assert_eq!(blocked.quota().map(|quota| quota.reset()), blocked.retry_after());
 }

@@ -202,3 +202,20 @@ fn the_keys_are_freed_once_a_rule_has_another_key() {
 fn the_room_is_freed_once_max_keys_is_lowered() {
     is_freed_after_a_reload(by_client(), by_client().max_keys(2_000));
 }
+
+#[test]
+fn a_trickle_of_requests_frees_the_keys_of_every_rule() {
+    let rules = Rules::builder().rule("other", by_client()).rule("job", by_client());
+    let (sentinel, clock) = engine(rules);
+    let other =
+        |client: u32| drop(sentinel.call("other").client_ip([client as u8; 4].into()).enter());
+    (0..200).for_each(other);
+    let held = growth(|| flood(&sentinel, 0..KEYS));
+    let freed = -growth(|| {
+        for _ in 0..3600 {
+            clock.advance(MINUTE / 60);
+            other(0);
+        }
+    });
+    assert!(freed > held / 2, "{freed} of {held}");
+}
