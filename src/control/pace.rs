@@ -195,7 +195,7 @@ impl Control for Pace {
             && self.burst.is_none()
             && let Some(turns) = schedule.extend::<Turns>(Room::Plenty)
         {
-            turns.keep_until = turn + self.refill_time(cost, cx.limit);
+            turns.keep_until = turns.keep_until.max(turn + self.refill_time(cost, cx.limit));
         }
         Taken::Now(cx.request.revocable.then_some(Ticket::new(Stage::Admitted, turn as u64)))
     }

@@ -1,23 +1,38 @@
 //! The response to a request that is refused.
 
+use std::cell::RefCell;
+
 use axum_core::body::Body;
 use axum_core::response::{IntoResponse, Response};
+use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Request};
+use http::{HeaderValue, Request, StatusCode};
 
 use super::head::{Head, take_parts};
 use super::reason::{Reason, whole_seconds};
 use super::{Http, grpc, number};
 use crate::engine::Blocked;
 
-/// An RFC 9457 problem, with no headers of ours but its content type.
-fn problem(blocked: &Blocked) -> Response {
-    let Reason { status, title, .. } = Reason::of(blocked);
-    let mut body = Vec::with_capacity(96 + blocked.rule().len());
+/// What a refusal says, and the same as JSON.
+#[derive(Default)]
+struct Problem {
+    status: StatusCode,
+    rule: String,
+    retry_after: Option<u64>,
+    json: Bytes,
+}
+
+thread_local! {
+    /// Refusals come in runs, and writing the text is a quarter of the cost of one.
+    static LAST: RefCell<Problem> = RefCell::default();
+}
+
+fn json(Problem { status, rule, retry_after, .. }: &Problem, title: &str) -> Bytes {
+    let mut body = Vec::with_capacity(96 + rule.len());
     for piece in ["{\"title\":\"", title, "\",\"status\":", status.as_str(), ",\"rule\":\""] {
         body.extend_from_slice(piece.as_bytes());
     }
-    for byte in blocked.rule().bytes() {
+    for byte in rule.bytes() {
         match byte {
             b'"' | b'\\' => body.extend([b'\\', byte]),
             ..b' ' => body.extend(format!("\\u{byte:04x}").bytes()),
@@ -25,11 +40,26 @@ fn problem(blocked: &Blocked) -> Response {
         }
     }
     body.push(b'"');
-    if let Some(wait) = blocked.retry_after() {
+    if let Some(seconds) = retry_after {
         body.extend_from_slice(b",\"retry_after\":");
-        body.extend_from_slice(itoa::Buffer::new().format(whole_seconds(wait)).as_bytes());
+        body.extend_from_slice(itoa::Buffer::new().format(*seconds).as_bytes());
     }
     body.push(b'}');
+    body.into()
+}
+
+/// An RFC 9457 problem, with no headers of ours but its content type.
+fn problem(blocked: &Blocked) -> Response {
+    let Reason { status, title, .. } = Reason::of(blocked);
+    let (rule, retry_after) = (blocked.rule(), blocked.retry_after().map(whole_seconds));
+    let body = LAST.with_borrow_mut(|last| {
+        if (last.status, &*last.rule, last.retry_after) != (status, rule, retry_after) {
+            (last.status, last.retry_after) = (status, retry_after);
+            rule.clone_into(&mut last.rule);
+            last.json = json(last, title);
+        }
+        last.json.clone()
+    });
 
     let mut response = Response::new(Body::from(body));
     *response.status_mut() = status;
