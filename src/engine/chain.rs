@@ -98,15 +98,20 @@ pub(super) struct Chain<'a> {
     steps: &'a [Step],
     rest: &'a [Claim],
     threads: &'a Threads,
-    pub(super) held: Permits,
+    held: &'a mut Permits,
     pub(super) refusal: Option<Refusal>,
     pub(super) notices: Notices,
 }
 
 impl<'a> Chain<'a> {
     #[inline]
-    pub(super) fn new(request: &'a Request<'a>, steps: &'a [Step], threads: &'a Threads) -> Self {
-        let (rest, held, refusal, notices) = Default::default();
+    pub(super) fn new(
+        request: &'a Request<'a>,
+        steps: &'a [Step],
+        threads: &'a Threads,
+        held: &'a mut Permits,
+    ) -> Self {
+        let (rest, refusal, notices) = Default::default();
         Self { request, steps, rest, threads, held, refusal, notices }
     }
 

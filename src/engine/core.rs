@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
-use super::chain::{Chain, Refusal, Role};
+use super::chain::{Refusal, Role};
 use super::permits::Claim;
 use super::plan::{Plan, StepRule};
 use super::plan_cache::Plans;
@@ -166,18 +166,9 @@ impl Engine {
             attached: attached.as_ref(),
             ..Request::new(now, cost, plan.resource_id())
         };
-        let mut chain = Chain::new(&request, &steps.list, &steps.threads);
-        chain.decide(&claims);
-        let Chain { mut held, refusal, ref notices, .. } = chain;
-        let Some(refusal) = refusal else {
-            // The entry is made first, since a subscriber to the log may panic.
-            let entry = Entry::holding(plan, now, cost, held);
-            entry.plan().report(notices, now);
-            return Ok(entry);
-        };
-        held.recycle(&plan.steps.threads);
-        plan.report(notices, now);
-        Err(Blocked::record(plan, refusal, now))
+        let mut entry = Entry::undecided(plan, now, cost);
+        entry.decide(&request, &claims)?;
+        Ok(entry)
     }
 
     /// The key and the limit of the allowance that a request falls under, if the rule applies.

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 use std::{fmt, thread};
 
-use super::permits::Permits;
+use super::chain::Chain;
+use super::permits::{Claim, Permit, Permits};
 use super::plan::Plan;
 use super::wait::wait;
 use super::{Blocked, Quota};
@@ -48,18 +49,33 @@ impl Entry {
         Self { plan, time: now, cost, stage: Stage::Started, outcome: Some(Outcome::Success), held }
     }
 
-    /// An entry that has started, unless what it holds says that it must wait.
-    pub(super) fn holding(plan: Arc<Plan>, now: Nanos, cost: u32, held: Permits) -> Self {
+    #[inline(always)]
+    pub(super) fn undecided(plan: Arc<Plan>, now: Nanos, cost: u32) -> Self {
         let (stage, outcome) = (Stage::Admitted, Some(Outcome::Success));
-        let mut entry = Self { plan, time: now, cost, stage, outcome, held };
-        if !entry.held.must_wait() {
-            entry.start(now, true);
-        }
-        entry
+        Self { plan, time: now, cost, stage, outcome, held: Permits::default() }
     }
 
-    pub(super) fn plan(&self) -> &Plan {
-        &self.plan
+    /// Takes what the claims ask for, and starts the call unless it must wait.
+    #[inline(always)]
+    pub(super) fn decide(
+        &mut self,
+        request: &Request<'_>,
+        claims: &[Claim],
+    ) -> Result<(), Blocked> {
+        let Self { plan, held, .. } = self;
+        let mut chain = Chain::new(request, &plan.steps.list, &plan.steps.threads, held);
+        chain.decide(claims);
+        if !chain.notices.is_empty() {
+            plan.report(&chain.notices, request.now);
+        }
+        if let Some(refusal) = chain.refusal {
+            return Err(Blocked::record(plan.clone(), refusal, request.now));
+        }
+        drop(chain);
+        if !self.held.must_wait() {
+            self.start(request.now, true);
+        }
+        Ok(())
     }
 
     /// Ends the call, and says how it went.
@@ -97,7 +113,7 @@ impl Entry {
     fn start(&mut self, now: Nanos, at_home: bool) {
         self.plan.recorder.record(Observation::Pass, now, at_home);
         (self.stage, self.time) = (Stage::Started, now);
-        while self.held.take_due(Stage::Admitted).is_some() {}
+        self.held.remove_due(Stage::Admitted, |_| None::<()>);
     }
 
     /// Sets what the call counts as if it goes no further.
@@ -113,6 +129,7 @@ impl Entry {
     }
 
     /// Takes a started call as far as `stage`, and does what falls due on the way.
+    #[inline]
     pub(crate) fn advance(&mut self, stage: Stage) {
         let now = if self.stage == Stage::Started {
             self.complete()
@@ -143,7 +160,10 @@ impl Entry {
     #[inline(never)]
     fn end(&mut self) {
         if self.stage == Stage::Admitted {
-            return self.release(Stage::Ended, self.plan.steps.clock.now(), End::Withdrawn);
+            if !self.held.is_empty() {
+                self.release(Stage::Ended, self.plan.steps.clock.now(), End::Withdrawn);
+            }
+            return;
         }
         if thread::panicking() {
             self.outcome = Some(Outcome::Exception);
@@ -151,14 +171,16 @@ impl Entry {
         self.advance(Stage::Ended);
     }
 
+    #[inline(always)]
     fn release(&mut self, stage: Stage, now: Nanos, end: End) {
         let plan = &*self.plan;
         let request = Request::new(now, self.cost, plan.resource_id());
-        while let Some(permit @ (claim, _)) = self.held.take_due(stage) {
+        let release = |permit @ (claim, _): &Permit| {
             let step = &plan.steps.list[usize::from(claim.step)];
-            if let Some(notice) = step.gate.release(step, &permit, &request, end) {
-                plan.report(&[(claim.step, notice)], now);
-            }
+            Some((claim.step, step.gate.release(step, permit, &request, end)?))
+        };
+        while let Some(notice) = self.held.remove_due(stage, release) {
+            plan.report(&[notice], now);
         }
         if stage == Stage::Ended {
             self.held.recycle(&plan.steps.threads);

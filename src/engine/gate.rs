@@ -121,14 +121,15 @@ impl<C: Control> ControlGate<C> {
 
     /// The usual case of [`Self::pass_slow`], in which most of the decision compiles to nothing.
     #[inline(never)]
-    fn pass_fast(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>) {
+    fn pass_fast(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>, is_hot: bool) {
+        let heat = if is_hot { Heat::Hot } else { Heat::Cold };
         let Some(mut found) = self.table.find(claim.key) else {
-            return self.pass_slow(step, claim, chain, Heat::Cold);
+            return self.pass_slow(step, claim, chain, heat);
         };
         let request = chain.request;
         found.visit(request.now, |visit| {
             let locked = self.locked(claim, request, Visit { loans: None, ..visit });
-            self.decide(step, chain, locked, Heat::Cold);
+            self.decide(step, chain, locked, heat);
         });
     }
 
@@ -274,7 +275,7 @@ impl<C: Control> ControlGate<C> {
         match self.control.take_on_loan(chain.request).filter(|_| may_borrow) {
             Some(taking) if self.pass_on_loan(step, claim, chain, taking) => {}
             Some(_) => self.pass_slow(step, claim, chain, Heat::MayBorrow),
-            None => self.pass_slow(step, claim, chain, Heat::Hot),
+            None => self.pass_fast(step, claim, chain, true),
         }
     }
 }
@@ -286,7 +287,7 @@ impl<C: Control> Gate for ControlGate<C> {
             None if !self.is_keyed || step.batch.vote(claim.key) => {
                 self.pass_hot(step, claim, chain)
             }
-            None => self.pass_fast(step, claim, chain),
+            None => self.pass_fast(step, claim, chain, false),
         }
     }
 
@@ -337,7 +338,7 @@ impl<C: Control> Gate for ControlGate<C> {
             return None;
         }
         let mut notice = None;
-        self.lock(claim, request, |mut locked| {
+        let mut release = |mut locked: Locked<'_, C>| {
             let now = locked.cx.now;
             locked.recall(|loan, _| uses.is_none() || !loan.holds_for(terms, now));
             self.control.release(locked.allowance, &mut locked.cx, ticket, end);
@@ -348,7 +349,13 @@ impl<C: Control> Gate for ControlGate<C> {
                 for_good: if end.earns_refund() { 0 } else { cost },
                 reserved: -i64::from(cost),
             }
-        });
+        };
+        match (!claim.in_overflow).then(|| self.table.find(claim.key)).flatten() {
+            Some(mut found) => {
+                found.visit(request.now, |it| _ = release(self.locked(claim, request, it)))
+            }
+            None => _ = self.lock(claim, request, release),
+        }
         notice
     }
 

@@ -98,17 +98,26 @@ impl Permits {
             || self.extras.iter().flat_map(|it| &it.permits).any(|(_, it)| it.due == stage)
     }
 
-    /// Removes one permit that is due by `stage`.
-    #[inline]
-    pub(super) fn take_due(&mut self, stage: Stage) -> Option<Permit> {
-        if let First::Permit(permit @ (_, ticket)) = self.first
+    /// Shows `each` the permits that are due by `stage` and removes them, until it returns something.
+    #[inline(always)]
+    pub(super) fn remove_due<T>(
+        &mut self,
+        stage: Stage,
+        each: impl Fn(&Permit) -> Option<T>,
+    ) -> Option<T> {
+        let mut result = None;
+        if let First::Permit(permit @ (_, ticket)) = &self.first
             && ticket.due <= stage
         {
+            result = each(permit);
             self.first = First::Nothing;
-            return Some(permit);
         }
-        let permits = &mut self.extras.as_mut()?.permits;
-        Some(permits.swap_remove(permits.iter().rposition(|(_, it)| it.due <= stage)?))
+        while result.is_none() {
+            let permits = &mut self.extras.as_mut()?.permits;
+            let at = permits.iter().rposition(|(_, it)| it.due <= stage)?;
+            result = each(&permits.swap_remove(at));
+        }
+        result
     }
 
     /// Keeps the extras for another request, once all permits have been taken.

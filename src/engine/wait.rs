@@ -26,10 +26,8 @@ pub(super) async fn wait(
         }
 
         let request = Request { now: clock.now(), attached: Some(&attached), ..request };
-        let mut chain = Chain::new(&request, steps, threads);
-        chain.held = mem::take(held);
+        let mut chain = Chain::new(&request, steps, threads, held);
         chain.decide(&claims);
-        *held = mem::take(&mut chain.held);
         report(&chain.notices, request.now);
         chain.refusal.map_or(Ok(()), Err)?;
     }

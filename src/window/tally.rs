@@ -85,9 +85,14 @@ impl Tally {
         }
         self.total += count;
         let (start, end) = (span.start(time), span.next_edge(time));
-        let after = self.buckets.iter().rposition(|it| it.last < end).map_or(0, |at| at + 1);
+        let mut after = self.buckets.len();
+        while after > 0 && self.buckets[after - 1].last >= end {
+            after -= 1;
+        }
+        let is_newest = after == self.buckets.len();
         match self.buckets.get_mut(after.wrapping_sub(1)).filter(|it| it.last >= start) {
             Some(same) => (same.last, same.count) = (same.last.max(time), same.count + count),
+            None if is_newest => self.buckets.push_back(TallyBucket { last: time, count }),
             None => self.buckets.insert(after, TallyBucket { last: time, count }),
         }
     }
@@ -108,8 +113,10 @@ impl Tally {
         let taken = count.min(self.buckets[at].count);
         self.total -= taken;
         self.buckets[at].count -= taken;
-        if self.buckets[at].count == 0 {
-            self.buckets.remove(at);
+        match self.buckets[at].count {
+            0 if at + 1 == self.buckets.len() => _ = self.buckets.pop_back(),
+            0 => _ = self.buckets.remove(at),
+            _ => {}
         }
     }
 }

@@ -139,9 +139,10 @@ impl Caller {
         };
         let rules = (0..).zip(&self.0.rules).filter(|(at, _)| call.only.is_none_or(|it| it == *at));
         let (claims, request) = (rules.map(claim).collect::<Vec<_>>(), call.request(may_wait));
-        let mut chain = Chain::new(&request, &self.0.steps, &self.0.threads);
+        let mut held = Permits::default();
+        let mut chain = Chain::new(&request, &self.0.steps, &self.0.threads, &mut held);
         chain.decide(&claims);
-        let Chain { held, refusal, .. } = chain;
+        let Chain { refusal, .. } = { chain };
         refusal.is_none().then(|| Entry { caller: self.clone(), call, held })
     }
 
@@ -159,7 +160,7 @@ impl Caller {
             if wait::wait(call.request(true), &mut entry.held, place, |_, _| {}).await.is_err() {
                 return false;
             }
-            while entry.held.take_due(Stage::Admitted).is_some() {}
+            entry.held.remove_due(Stage::Admitted, |_| None::<()>);
             entry.finish(Outcome::Success);
             true
         });
@@ -238,10 +239,11 @@ impl Entry {
     }
 
     fn release(&mut self, end: End) {
-        while let Some(permit @ (claim, _)) = self.held.take_due(Stage::Ended) {
+        self.held.remove_due(Stage::Ended, |permit @ (claim, _)| {
             let step = &self.caller.0.steps[usize::from(claim.step)];
-            step.gate.release(step, &permit, &self.call.request(false), end);
-        }
+            step.gate.release(step, permit, &self.call.request(false), end);
+            None::<()>
+        });
     }
 }
 
