@@ -67,7 +67,7 @@ impl SentinelBuilder {
     }
 
     /// Sets how many resources get statistics of their own. The default is 10,000, which takes
-    /// about 64 MB when full.
+    /// about 56 MB when full.
     ///
     /// Rules still apply to further names, and to names of more than 256 bytes. They are counted
     /// under the closest pattern that they match, or else under `<other>`. A name that has been
