@@ -1,10 +1,11 @@
 //! What the clients saw.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Mutex;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::mem;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tower_sentinel::Sentinel;
+use tower_sentinel::{Counts, Sentinel};
 
 use crate::shop::RATES;
 
@@ -24,6 +25,24 @@ struct Page {
     /// When the latest admitted calls were sent.
     sent: VecDeque<Instant>,
     excesses: u64,
+}
+
+/// The totals of made-up names, which leave the statistics once they are idle.
+#[derive(Default)]
+pub struct Retired {
+    live: HashMap<Arc<str>, Counts>,
+    sum: Counts,
+}
+
+impl Retired {
+    /// A name is idle for a minute before it goes, so a look each second sees its last total.
+    pub fn watch(&mut self, sentinel: &Sentinel) {
+        let names = sentinel.all_stats().into_iter().filter(|it| it.resource.starts_with('#'));
+        let before =
+            mem::replace(&mut self.live, names.map(|it| (it.resource, it.total)).collect());
+        let gone = before.into_iter().filter(|(name, _)| !self.live.contains_key(name));
+        self.sum = gone.fold(self.sum, |sum, (_, total)| sum + total);
+    }
 }
 
 #[derive(Default)]
@@ -50,7 +69,7 @@ impl Ledger {
         self.0.lock().unwrap().values().flat_map(|page| page.counts).sum()
     }
 
-    pub fn check(&self, sentinel: &Sentinel) {
+    pub fn check(&self, sentinel: &Sentinel, retired: &Retired) {
         let all = sentinel.all_stats();
         for (resource, Page { counts, excesses, .. }) in &*self.0.lock().unwrap() {
             // Made-up names and paths are counted under many resources.
@@ -58,7 +77,8 @@ impl Ledger {
                 "made up" => stats.resource.starts_with(['#', '<']) || &*stats.resource == "/*",
                 _ => &*stats.resource == *resource,
             });
-            let total = ours.map(|stats| stats.total).reduce(|a, b| a + b).unwrap();
+            let gone = (*resource == "made up").then_some(retired.sum);
+            let total = ours.map(|stats| stats.total).chain(gone).reduce(|a, b| a + b).unwrap();
             let [passed, failed, refused, unanswered] = *counts;
             println!(
                 "{resource}: {passed} passed, {failed} failed, {refused} refused, {unanswered} left"

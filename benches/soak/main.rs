@@ -43,7 +43,7 @@ async fn main() {
     let end = Instant::now() + minutes * Duration::from_secs(60);
     let traffic = traffic::start(address, &sentinel, &ledger, end);
 
-    let mut heap = Vec::new();
+    let (mut heap, mut retired) = (Vec::new(), ledger::Retired::default());
     for minute in 1..=minutes {
         let mut samples = Vec::new();
         for second in 0..60 {
@@ -53,6 +53,7 @@ async fn main() {
                 _ => {}
             }
             sleep(Duration::from_secs(1)).await;
+            retired.watch(&sentinel);
             samples.push(heap_megabytes());
         }
         heap.push(tower_sentinel_benches::median(samples));
@@ -62,7 +63,8 @@ async fn main() {
     // The server notices a client that has gone only when it next writes.
     sleep(Duration::from_secs(2)).await;
 
-    ledger.check(&sentinel);
+    retired.watch(&sentinel);
+    ledger.check(&sentinel, &retired);
     shop::check(&sentinel);
     let redis = sentinel.cluster_status().unwrap();
     println!("{redis:?}");

@@ -56,6 +56,14 @@ fn junk() -> impl Strategy<Value = Vec<u8>> {
     vec(piece, 0..10).prop_map(|pieces| pieces.concat())
 }
 
+fn dotted_number() -> impl Strategy<Value = String> {
+    let odd = ["", "0", "00", "07", "010", "255", "256", "299", "300", "1000", "+1", "1a"];
+    prop_oneof![
+        3 => any::<u8>().prop_map(|number| number.to_string()),
+        1 => prop::sample::select(odd.to_vec()).prop_map(String::from),
+    ]
+}
+
 fn header(rfc_7239: bool) -> (&'static str, ForwardedHeader) {
     if rfc_7239 {
         ("forwarded", ForwardedHeader::Forwarded)
@@ -88,6 +96,16 @@ proptest! {
             lines.into_iter().fold(request("/").peer("10.0.0.2"), |it, line| it.header(name, line));
         let trust = if by_hops { TrustedProxies::hops(proxies.len()) } else { inside() };
         prop_assert!(comes_from(Some(&client.to_string()), trust.header(header), request));
+    }
+
+    #[test]
+    fn dotted_numbers_are_an_address_exactly_when_the_standard_library_says_so(
+        numbers in vec(dotted_number(), 3..=5),
+    ) {
+        let line = numbers.join(".");
+        let client = line.parse::<Ipv4Addr>().ok().map(|address| address.to_string());
+        let request = request("/").peer("10.0.0.2").header("x-forwarded-for", &line);
+        prop_assert!(comes_from(client.as_deref(), inside(), request));
     }
 
     #[test]
