@@ -109,6 +109,11 @@ impl Policy for Breaker {
         last + 2 * nanos(self.spec.open_for + self.spec.probe_timeout + self.spec.over) <= now
     }
 
+    /// Forgetting an open breaker closes it without a probe.
+    fn is_worth_keeping(&self, circuit: &Circuit) -> bool {
+        !matches!(circuit, Circuit::Closed(_))
+    }
+
     fn span(&self) -> Option<&Span> {
         Some(&self.span)
     }

@@ -139,7 +139,7 @@ impl<S: State> Overflow<S> {
     pub(super) fn sweep(&mut self, policy: &impl Policy<State = S>, now: Nanos) {
         self.sketch.expire(policy.counting(), now);
         self.reserved.shrink_to_fit();
-        self.shared.sweep(policy, now);
+        self.shared.sweep(policy, now, true);
         if self.shared.len == 0 {
             (self.shared, self.spread) = (Shard::default(), 0);
         }

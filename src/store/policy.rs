@@ -11,6 +11,11 @@ pub(crate) trait Policy {
     /// Whether the state says no more than a new one would, so that its key can be forgotten.
     fn is_idle(&self, state: &Self::State, now: Nanos) -> bool;
 
+    /// Whether an idle state is still of some use, so that a small table with room keeps it.
+    fn is_worth_keeping(&self, _: &Self::State) -> bool {
+        false
+    }
+
     /// The window of the state's [counts](State::counts), if it has any.
     fn span(&self) -> Option<&Span> {
         None
@@ -46,6 +51,10 @@ impl<W: Wrapper> Policy for W {
 
     fn is_idle(&self, state: &Self::State, now: Nanos) -> bool {
         self.inner().is_idle(state, now)
+    }
+
+    fn is_worth_keeping(&self, state: &Self::State) -> bool {
+        self.inner().is_worth_keeping(state)
     }
 
     fn span(&self) -> Option<&Span> {

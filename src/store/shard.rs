@@ -95,10 +95,10 @@ impl<S: State> Shard<S> {
     }
 
     /// Forgets the keys that are idle. Short of room, it merges the buckets of the others.
-    pub(super) fn sweep(&mut self, policy: &impl Policy<State = S>, now: Nanos) {
+    pub(super) fn sweep(&mut self, policy: &impl Policy<State = S>, now: Nanos, is_crowded: bool) {
         self.recall_loans(policy);
         self.now = self.now.max(now);
-        self.forget_idle(policy);
+        self.forget_idle(policy, is_crowded);
         if self.len * 3 < self.slots.len() && self.slots.len() > MIN_SLOTS {
             self.resize();
         }
@@ -113,7 +113,7 @@ impl<S: State> Shard<S> {
         }
     }
 
-    fn forget_idle(&mut self, policy: &impl Policy<State = S>) {
+    fn forget_idle(&mut self, policy: &impl Policy<State = S>, is_crowded: bool) {
         let Some(free) = self.slots.iter().position(|(key, _)| *key == FREE) else { return };
         // A search ends at a free slot, so the keys behind a new gap are put in again.
         let mut has_gap = false;
@@ -122,7 +122,9 @@ impl<S: State> Shard<S> {
             allowance.prune(self.now);
             if *key == FREE {
                 has_gap = false;
-            } else if is_idle(policy, allowance, self.now) {
+            } else if is_idle(policy, allowance, self.now)
+                && (is_crowded || !policy.is_worth_keeping(allowance))
+            {
                 (self.slots[at], self.len, has_gap) = (Default::default(), self.len - 1, true);
             } else if has_gap {
                 let (key, allowance) = mem::take(&mut self.slots[at]);

@@ -22,6 +22,8 @@ pub(crate) const SWEEP_EVERY: Nanos = 10 * SECOND;
 const SWEEP_WHEN_FULL_EVERY: Nanos = SECOND / 10;
 /// A sweep that merges buckets takes longer, and there is less to gain by the next.
 const SWEEP_WHEN_SHORT_EVERY: Nanos = 2 * SECOND;
+/// More than the routes or upstreams that a breaker is kept for, and little memory.
+const FEW_KEYS: usize = 10_000;
 /// How many shards a new key may sweep to make room for itself.
 const MAX_SWEEPS_FOR_A_KEY: usize = 4;
 
@@ -195,7 +197,10 @@ impl<S: State> Table<S> {
         let mut leaf = self.tree.lock(key);
         let (len, size) = (leaf.shard.len, leaf.shard.size());
         leaf.shard.history.set_room(bounds.share.room());
-        leaf.shard.sweep(policy, now);
+        let is_crowded = every < SWEEP_EVERY
+            || bounds.has_overflow.load(Relaxed)
+            || bounds.len.load(Relaxed) > FEW_KEYS;
+        leaf.shard.sweep(policy, now, is_crowded);
         bounds.len.fetch_sub(len - leaf.shard.len, Relaxed);
         bounds.share.resize(size, leaf.shard.size());
 

@@ -292,3 +292,11 @@ fn the_quota_of_a_key_without_room_resets_when_it_may_retry() {
     let blocked = call(&sentinel, REAL).with_quota().enter().unwrap_err();
     assert_eq!(blocked.quota().map(|quota| quota.reset()), blocked.retry_after());
 }
+
+#[test]
+fn an_open_breaker_of_a_quiet_key_still_asks_for_a_probe() {
+    let (sentinel, clock) = engine(Breaker::error_count(1).by(Key::ClientIp));
+    call(&sentinel, REAL).enter().unwrap().finish(Outcome::Exception);
+    clock.advance(HOUR);
+    assert_eq!(open_calls(&sentinel, REAL).len(), 1);
+}
