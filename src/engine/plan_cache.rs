@@ -172,8 +172,15 @@ impl PlanCache {
         let mut targets = Ids::new();
         self.set.matcher.find(name, is_normal, &mut targets);
         if !is_normal {
-            // The service may take `/healthz/../login` for either of the two.
-            targets.retain(|id| self.set.targets[*id as usize].effect != Effect::Exempt);
+            // The service may take `/healthz/../login` for either of the two, and need not decode
+            // `/%68ealthz`. But `/static/a%20b` is below `/static` to all.
+            let mut as_written = Ids::new();
+            if !PathView::may_differ(name) && !name.ends_with('/') {
+                self.set.matcher.find(name, true, &mut as_written);
+            }
+            targets.retain(|id| {
+                self.set.targets[*id as usize].effect != Effect::Exempt || as_written.contains(id)
+            });
         }
         Matches { targets, method }
     }

@@ -12,6 +12,7 @@ use http::request::Parts;
 use http::{Extensions, StatusCode};
 use smallvec::SmallVec;
 
+use super::head::RequestId;
 use crate::control::Outcome;
 use crate::engine::LateEntry;
 use crate::sync::Mutex;
@@ -39,8 +40,7 @@ use crate::sync::Mutex;
 /// ```
 ///
 /// As an extractor it needs no set-up, and stands for the request in all the layers that are running
-/// the handler. If a handler calls another router directly, the outer request's breakers go by the
-/// first admission that is extracted, so have the outer handler take its own.
+/// the handler.
 ///
 /// Without axum, take it from the request's extensions: see
 /// [`expose_admission`](crate::SentinelLayer::expose_admission).
@@ -49,6 +49,8 @@ pub struct Admission(pub(super) Arc<Shared>);
 /// What a request's admissions share with its layers.
 #[derive(Default)]
 pub(super) struct Shared {
+    pub(super) request: Option<RequestId>,
+
     /// How many admissions there are. The layers' own references don't count.
     handles: AtomicUsize,
     state: Mutex<State>,
@@ -96,7 +98,8 @@ impl Admission {
 
     /// The request's handle, which is made if there is none yet.
     pub(super) fn expose(extensions: &mut Extensions) -> &Self {
-        extensions.get_or_insert_with(|| Self::new(Arc::default()))
+        let request = RequestId::of(extensions);
+        extensions.get_or_insert_with(|| Self::new(Shared { request, ..Shared::default() }.into()))
     }
 
     fn new(shared: Arc<Shared>) -> Self {

@@ -43,6 +43,10 @@ impl Ending {
                 None => return,
             },
         };
+        self.tell(outcome);
+    }
+
+    fn tell(&mut self, outcome: Outcome) {
         match &mut self.holder {
             Holder::Body(entry) => entry.set_last_outcome(outcome),
             Holder::Handler(shared, entry) => shared.tell(Some(*entry), outcome),
@@ -56,8 +60,10 @@ struct EndOnPanic<'a>(&'a mut Option<Ending>);
 impl Drop for EndOnPanic<'_> {
     #[inline]
     fn drop(&mut self) {
-        if thread::panicking() {
-            *self.0 = None;
+        if thread::panicking()
+            && let Some(mut ending) = self.0.take()
+        {
+            ending.tell(Outcome::Exception);
         }
     }
 }

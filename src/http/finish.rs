@@ -13,14 +13,14 @@ use http::{HeaderMap, Request, StatusCode};
 use super::admission::Shared;
 use super::attachments::Attachments;
 use super::body::{Ending, HeldBody, Holder};
-use super::head::Head;
+use super::head::{Head, RequestId};
 use super::reply::outcome_of;
 use super::{Classifier, Http, QuotaHeaders, Reply, grpc};
 use crate::control::{Outcome, Stage};
 use crate::engine::{Blocked, Entry, LateEntry};
 
-/// A body that says that it is no larger is nearly always in memory, where it can't fail. To watch
-/// it would cost every such response an allocation.
+/// A body that says that it is no larger is in memory, where it can't fail, unless the service has
+/// opened it somewhere else. To watch it would cost every such response an allocation.
 const SMALL_BODY: u64 = 16 << 10;
 
 /// The settings that apply to the response. With the defaults, copying them writes nothing shared.
@@ -30,6 +30,10 @@ pub(super) struct Finish {
     quota_headers: Option<QuotaHeaders>,
     is_grpc: bool,
     is_client: bool,
+    /// Whether the inner service has waited for anything, as it must to open a file or an upstream.
+    pub(super) has_waited: bool,
+    /// Known only for a request that holds something.
+    request: Option<RequestId>,
     attachments: Option<Box<Attachments>>,
 }
 
@@ -48,13 +52,18 @@ impl Finish {
             quota_headers: mode.quota_headers,
             is_grpc: grpc::content_type(Head::of_request(request)).is_some(),
             is_client: mode.is_client,
+            has_waited: false,
+            request: if is_plain { None } else { RequestId::of(request.extensions()) },
             attachments: if is_plain { None } else { Attachments::of(mode, entry, request) },
         }
     }
 
     #[cold]
     pub(super) fn adopt(&mut self, admission: Arc<Shared>) {
-        self.attachments.get_or_insert_default().admission.get_or_insert(admission);
+        // A handler can call another router with a request of its own making.
+        if self.request.is_none_or(|own| admission.request.is_none_or(|it| it == own)) {
+            self.attachments.get_or_insert_default().admission.get_or_insert(admission);
+        }
     }
 
     #[inline]
@@ -69,7 +78,12 @@ impl Finish {
             Some(0) => false,
             Some(..=SMALL_BODY) if !self.is_client => {
                 // A proxy passes on this header with its body, and axum adds it only later.
-                entry.holds_slot() || entry.is_judged() && headers.contains_key(CONTENT_LENGTH)
+                let has_length = || headers.contains_key(CONTENT_LENGTH);
+                match entry.is_judged() {
+                    _ if entry.holds_slot() => true,
+                    true => self.has_waited || has_length(),
+                    false => self.has_waited && has_length(),
+                }
             }
             _ => !body.is_end_stream(),
         }

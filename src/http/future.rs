@@ -133,7 +133,10 @@ where
                 this.finish.error(this.entry);
                 return polled.map_ok(|response| response.map(Body::new));
             }
-            Poll::Pending => return Poll::Pending,
+            Poll::Pending => {
+                this.finish.has_waited = true;
+                return Poll::Pending;
+            }
         };
         end_call(this.entry, outcome);
         polled.map_ok(|response| response.map(Body::new))

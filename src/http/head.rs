@@ -1,6 +1,7 @@
 //! The head of a request, and what axum has found out about it.
 
 use std::mem;
+use std::num::NonZeroU32;
 
 use http::request::Parts;
 use http::{Extensions, HeaderMap, Method, Request, Uri};
@@ -68,6 +69,22 @@ impl<'a> Head<'a> {
             {
                 return Some(peer.ip().into());
             }
+        }
+        None
+    }
+}
+
+/// Tells a request from others that are alive. It is where axum keeps the original path, which no
+/// middleware moves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct RequestId(NonZeroU32);
+
+impl RequestId {
+    #[cfg_attr(not(feature = "axum"), expect(unused_variables))]
+    pub(super) fn of(extensions: &Extensions) -> Option<Self> {
+        #[cfg(feature = "axum")]
+        if let Some(original) = extensions.get::<axum::extract::OriginalUri>() {
+            return NonZeroU32::new(original.path().as_ptr().addr() as u32).map(Self);
         }
         None
     }

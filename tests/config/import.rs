@@ -130,7 +130,7 @@ fn springs_templates_import_with_a_warning_where_the_match_differs() {
         ("/a/{name}.json", "/a/{name}.json", None),
         ("/a/{*rest}", "/a/*", None),
         ("/a/*/b", "/a/{segment2}/b", Some("an exact name to Java")),
-        ("/a/*.do", "/a/{segment2}.do", Some("does not match the segment \".do\"")),
+        ("/a/*.do", "/a/{segment2}.do", Some("an exact name to Java")),
         ("/u/{id:[0-9]{3}}", "/u/{id}", Some("wider")),
         ("GET:/u/{id:\\d+}/é", "GET /u/{id}/é", Some("wider")),
         ("/u/v{n:(?=1)a?b*\\}}.x", "/u/v{n}.x", Some("wider")),

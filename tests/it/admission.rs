@@ -268,3 +268,15 @@ fn the_success_of_a_request_that_the_handler_makes_earns_its_own_no_refund() {
     let site = Site::mounted(failures, |layer| Router::new().route("/", get(log_in)).layer(layer));
     assert_eq!(site.statuses(["/"; 3]), [401, 401, 429]);
 }
+
+#[test]
+fn the_failure_of_a_request_that_the_handler_makes_does_not_open_its_own_breaker() {
+    let fails = async |admission: Admission| admission.set_outcome(Outcome::Exception);
+    let inner = Router::new().route("/extras", get(fails)).layer(frozen(Rules::default()));
+    let page = async move || inner.oneshot(request("/extras").body(Body::empty()).unwrap()).await;
+    let app = Router::new()
+        .route("/page", get(page))
+        .nest("/own", Router::new().route("/page", get(fails)));
+    let site = Site::mounted(Breaker::error_count(1), |layer| app.layer(layer));
+    assert_eq!(site.statuses(["/page", "/page", "/own/page", "/page"]), [200, 200, 200, 503]);
+}

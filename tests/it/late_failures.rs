@@ -3,13 +3,18 @@
 use std::io;
 use std::panic::AssertUnwindSafe;
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
 use axum::Router;
 use axum::body::Body;
 use axum::response::Response;
 use axum::routing::get;
 use futures_util::{FutureExt, StreamExt, stream};
+use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
-use tower_sentinel::{Breaker, BreakerState, IntoRules, Limit, SentinelLayer};
+use tower::ServiceExt;
+use tower_sentinel::{Admission, Breaker, BreakerState, IntoRules, Limit, SentinelLayer};
 
 use crate::support::*;
 
@@ -111,4 +116,56 @@ async fn a_client_that_hangs_up_is_no_exception() {
     until(|| sentinel.rule_status()[1].used == Some(0)).await;
     let total = sentinel.stats("/events").total;
     assert_eq!((total.pass, total.exception, breaker(&sentinel)), (2, 0, BreakerState::Closed));
+}
+
+/// What an upstream leaves of five bytes when it dies after its head.
+struct CutOff;
+
+impl http_body::Body for CutOff {
+    type Data = bytes::Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Self::Data>>>> {
+        Poll::Ready(Some(Err(io::Error::other("broken"))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(5)
+    }
+}
+
+#[tokio::test]
+async fn a_small_body_from_an_upstream_that_fails_is_an_exception() {
+    let upstream = || tokio::task::yield_now().map(|()| Body::new(CutOff));
+    let app = Router::new()
+        .route("/body", get(upstream))
+        .route("/whole", get(async move || ([("content-length", "5")], upstream().await)));
+    for (path, rules) in
+        [("/body", rule("*", Breaker::error_count(1))), ("/whole", rule("*", Limit::per_second(1)))]
+    {
+        let site = Site::mounted(rules, |layer| app.clone().layer(layer));
+        let response = site.app.oneshot(request(path).body(Body::empty()).unwrap()).await;
+        assert!(!is_whole(response.unwrap()));
+        assert_eq!(site.sentinel.stats(path).total.exception, 1, "{path}");
+    }
+}
+
+#[test]
+fn a_body_that_panics_is_an_exception_while_a_job_keeps_the_admission() {
+    let (keep, _kept) = std::sync::mpsc::channel();
+    let handler = async move |admission: Admission| {
+        keep.send(admission).unwrap();
+        Body::from_stream(stream::poll_fn(|_| -> Poll<Option<io::Result<String>>> {
+            panic!("oops")
+        }))
+    };
+    let site = Site::mounted(Breaker::error_count(1), |it| {
+        Router::new().route("/", get(handler)).layer(it)
+    });
+    let mut body = site.send(request("/")).into_body();
+    assert!(AssertUnwindSafe(body.frame()).catch_unwind().now_or_never().unwrap().is_err());
+    assert_eq!(breaker(&site.sentinel), BreakerState::Open);
 }

@@ -128,3 +128,14 @@ fn layers_and_plain_code_can_share_one_engine() {
     assert_eq!(admitted(&site.sentinel, 5), 1);
     assert_eq!(resources(&site.sentinel), ["/a", "/b", "job"]);
 }
+
+#[test]
+fn an_escaped_space_below_an_exempt_folder_is_exempt_wherever_the_layer_sits() {
+    let rules = rule("*", Limit::per_hour(0)).exempt("/files/*");
+    for site in [Site::new(rules.clone()), Site::unrouted(rules)] {
+        assert_eq!(
+            site.statuses(["/files/a%20b", "/%66iles/a", "/files/..%2Flogin"]),
+            [200, 429, 429]
+        );
+    }
+}

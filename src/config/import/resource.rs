@@ -66,7 +66,7 @@ impl Entry<'_> {
         let is_key = |name: &str| keys().any(|key| key.parts().contains(&Key::path(name)));
         // What is wrong with a path that is no template is found when its rule is added.
         let Some(route) = Route::of(path, is_key) else { return Ok(path.to_owned()) };
-        let Route { pattern, fit, has_star, missed } = route;
+        let Route { pattern, fit, has_star } = route;
 
         let shuts_out = field == "resource"
             && match self.kind {
@@ -74,7 +74,7 @@ impl Entry<'_> {
                 Kind::Degrade => false,
                 _ => self.count().is_ok_and(|count| count == 0.0),
             };
-        let mut problem = match fit {
+        let problem = match fit {
             Fit::Subtree if shuts_out => {
                 let problem = format!(
                     "can only become the pattern {pattern:?}, on all of which this rule would \
@@ -90,9 +90,7 @@ impl Entry<'_> {
             ),
             _ => format!("becomes the wider pattern {pattern:?}, and counts all that it matches"),
         };
-        if let Some(segment) = missed {
-            problem += &format!("; unlike Spring's, it does not match the segment {segment:?}");
-        }
+
         self.warn(field, problem);
         Ok(pattern)
     }

@@ -16,8 +16,6 @@ pub(super) struct Route {
     pub(super) fit: Fit,
     /// Whether the template has a `*` outside braces.
     pub(super) has_star: bool,
-    /// A segment that only the template matches, since a `*` may be empty and a parameter may not.
-    pub(super) missed: Option<String>,
 }
 
 impl Route {
@@ -67,9 +65,7 @@ impl Route {
         if !is_stars && !braced.is_some_and(takes_any) {
             self.fit = Fit::Wider;
         }
-        if is_stars && segment.len() > variables.len() {
-            self.missed = Some(format!("{prefix}{suffix}"));
-        }
+
         let name = braced.map_or_else(|| format!("segment{place}"), |(name, _)| name.to_owned());
         self.pattern += &format!("{prefix}{{{name}}}{suffix}");
     }
