@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
@@ -17,11 +17,20 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().min(1 << 62) as Nanos
 }
 
-/// The engine's source of monotonic time.
+/// A date, as the time since 1970.
+fn since_1970(date: SystemTime) -> Nanos {
+    date.duration_since(SystemTime::UNIX_EPOCH).map_or(0, nanos)
+}
+
+/// The engine's source of monotonic time, and of the date.
 ///
 /// The default is [`Clock::system`]. Tests use a [`ManualClock`] or [`Clock::tokio`].
 #[derive(Clone, Debug)]
-pub struct Clock(Source);
+pub struct Clock {
+    source: Source,
+    /// Added with wrapping, so that the time can go on from where another process left it.
+    offset: Nanos,
+}
 
 #[derive(Clone, Debug)]
 enum Source {
@@ -32,7 +41,8 @@ enum Source {
         scale: u64,
     },
     System(Instant),
-    Tokio(tokio::time::Instant),
+    /// With the date at the origin.
+    Tokio(tokio::time::Instant, Nanos),
     Manual(ManualClock),
 }
 
@@ -50,7 +60,7 @@ impl Clock {
     /// Where Linux itself keeps time by the CPU's time-stamp counter, this reads the counter
     /// directly. The first call in a process then takes up to 200 ms to calibrate it.
     pub fn system() -> Self {
-        Self(match &*TRUSTED_COUNTER {
+        Self::of(match &*TRUSTED_COUNTER {
             Some(counter) => Source::Counter {
                 counter,
                 origin: counter.raw(),
@@ -62,32 +72,57 @@ impl Clock {
 
     /// Tokio's clock, which follows `tokio::time::pause` and `advance`.
     pub fn tokio() -> Self {
-        Self(Source::Tokio(tokio::time::Instant::now()))
+        Self::of(Source::Tokio(tokio::time::Instant::now(), since_1970(SystemTime::now())))
     }
 
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
-        match self.0 {
+        let time = match self.source {
             Source::Counter { counter, origin, scale } => {
                 ((u128::from(counter.raw().saturating_sub(origin)) * u128::from(scale)) >> 32)
                     as Nanos
             }
             _ => self.read_other(),
-        }
+        };
+        time.wrapping_add(self.offset)
+    }
+
+    /// The same clock, set to show `now`.
+    #[cfg(feature = "state")]
+    pub(crate) fn set_to(self, now: Nanos) -> Self {
+        Self { offset: self.offset.wrapping_add(now.wrapping_sub(self.now())), ..self }
+    }
+
+    fn of(source: Source) -> Self {
+        Self { source, offset: 0 }
     }
 
     #[inline(never)]
     fn read_other(&self) -> Nanos {
-        match &self.0 {
-            Source::Counter { .. } => self.now(),
+        match &self.source {
+            Source::Counter { .. } => self.now().wrapping_sub(self.offset),
             Source::System(origin) => nanos(origin.elapsed()),
-            Source::Tokio(origin) => nanos(origin.elapsed()),
+            Source::Tokio(origin, _) => nanos(origin.elapsed()),
             Source::Manual(clock) => clock.0.now.load(Ordering::Acquire),
         }
     }
 
+    /// The time since 1970, which can jump either way.
+    pub(crate) fn date(&self) -> Nanos {
+        match &self.source {
+            Source::Counter { .. } | Source::System(_) => since_1970(SystemTime::now()),
+            Source::Tokio(origin, date) => date + nanos(origin.elapsed()),
+            Source::Manual(clock) => clock.date_in_nanos(),
+        }
+    }
+
+    /// For how long the date may be worked out from one reading.
+    pub(crate) fn date_holds_for(&self) -> Nanos {
+        if matches!(self.source, Source::Manual(_)) { 0 } else { SECOND / 10 }
+    }
+
     pub(crate) async fn sleep_until(&self, deadline: Nanos) {
-        if let Source::Manual(clock) = &self.0 {
+        if let Source::Manual(clock) = &self.source {
             loop {
                 // Made before the check, so that a move in between is not missed.
                 let moved = pin!(clock.0.moved.notified());
@@ -112,7 +147,7 @@ impl Default for Clock {
 
 impl From<ManualClock> for Clock {
     fn from(clock: ManualClock) -> Self {
-        Self(Source::Manual(clock))
+        Self::of(Source::Manual(clock))
     }
 }
 
@@ -137,11 +172,13 @@ pub struct ManualClock(Arc<Hands>);
 #[derive(Debug, Default)]
 struct Hands {
     now: AtomicU64,
+    /// Added to `now` with wrapping, it gives the date.
+    date_offset: AtomicU64,
     moved: Notify,
 }
 
 impl ManualClock {
-    /// A clock that stands at zero.
+    /// A clock that stands at zero, and at the start of 1970 in UTC.
     pub fn new() -> Self {
         Self::default()
     }
@@ -159,6 +196,18 @@ impl ManualClock {
     /// Puts the clock at `time`, which may be in its past.
     pub fn set(&self, time: Duration) {
         self.update(|_| time);
+    }
+
+    /// Sets the date, for [calendar windows](crate::Window::Calendar), as someone might set a
+    /// machine's wall clock. No time passes. The date then moves on with the clock.
+    pub fn set_date(&self, date: impl Into<SystemTime>) {
+        let offset = since_1970(date.into()).wrapping_sub(self.0.now.load(Ordering::Acquire));
+        self.0.date_offset.store(offset, Ordering::Release);
+    }
+
+    fn date_in_nanos(&self) -> Nanos {
+        let offset = self.0.date_offset.load(Ordering::Acquire) as i64;
+        self.0.now.load(Ordering::Acquire).saturating_add_signed(offset)
     }
 
     fn update(&self, next: impl Fn(Nanos) -> Duration) {

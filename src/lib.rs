@@ -58,9 +58,12 @@ pub use crate::clock::{Clock, ManualClock};
 #[cfg(feature = "redis")]
 pub use crate::cluster::{Fallback, RedisStore, RedisStoreError};
 pub use crate::control::{BreakerState, Outcome};
+#[cfg(feature = "state")]
+pub use crate::engine::StateError;
 pub use crate::engine::{
-    Blocked, BreakerEvent, BreakerEvents, Call, ClusterStatus, Diagnostic, DiagnosticKind, Entry,
-    Event, Events, Quota, RuleStatus, Sentinel, SentinelBuilder,
+    AllowanceError, AllowanceErrorKind, AllowanceHandle, AllowanceStatus, Blocked, BreakerEvent,
+    BreakerEvents, Call, ClusterStatus, Diagnostic, DiagnosticKind, Entry, Event, Events, Quota,
+    RuleStatus, Sentinel, SentinelBuilder,
 };
 pub use crate::http::{
     Admission, ForwardedHeader, InvalidProxy, QuotaHeaders, Reply, TrustedProxies,
@@ -88,7 +91,9 @@ pub mod middleware {
     feature = "config",
     feature = "dashboard",
     feature = "metrics",
-    feature = "redis"
+    feature = "redis",
+    feature = "state",
+    feature = "time-zones"
 ))]
 mod manual {
     macro_rules! pages {
@@ -109,6 +114,7 @@ mod manual {
         LoadShedding: "docs/load-shedding.md",
         Observability: "docs/observability.md",
         Proxies: "docs/proxies.md",
+        Quotas: "docs/quotas.md",
         Rules: "docs/rules.md",
         Testing: "docs/testing.md",
     }

@@ -10,12 +10,17 @@ mod shop;
 mod tour;
 
 use std::error::Error;
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
+use tokio::signal;
+use tokio::time::sleep;
 use tower_sentinel::{RedisStore, Rules, SentinelLayer, TrustedProxies, dashboard, metrics};
 
 /// Serves a small shop behind tower-sentinel, sends it traffic, and shows what happens.
@@ -41,6 +46,10 @@ struct Options {
     /// Keeps cluster rules in this Redis. Without --rules, the limit on /search becomes one.
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
+
+    /// Keeps the counts in this file, so that they survive a restart.
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
 }
 
 #[tokio::main]
@@ -77,10 +86,30 @@ async fn run(options: Options) -> Result<(), Box<dyn Error>> {
             .ok_or("traffic goes to loopback only; listen there, or add --no-traffic")?;
         tokio::spawn(tour::run(client::Client::new(target), narrator));
     }
-    screen::start(sentinel, address, story);
+    let stop = asked_to_stop()?;
+    screen::start(sentinel.clone(), address, story);
 
-    axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
-    Ok(())
+    let stop = stop.shared();
+    let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());
+    tokio::select! {
+        served = server.with_graceful_shutdown(stop.clone()) => served?,
+        // Streams and sockets would never end by themselves.
+        () = stop.then(|()| sleep(Duration::from_millis(500))) => {}
+    }
+    Ok(sentinel.save_state()?)
+}
+
+fn asked_to_stop() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = signal::windows::ctrl_close()?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = signal::ctrl_c() => {}
+        }
+    })
 }
 
 fn layer(options: &Options) -> Result<SentinelLayer, Box<dyn Error>> {
@@ -88,7 +117,12 @@ fn layer(options: &Options) -> Result<SentinelLayer, Box<dyn Error>> {
         Some(file) => Rules::from_file(file)?,
         None => shop::rules(options.redis.is_some()).build()?,
     };
-    let mut builder = SentinelLayer::builder(rules);
+    let mut builder = SentinelLayer::builder(rules)
+        .number("tokens", |request| shop::number(request, "estimate"))
+        .number("plan", |request| shop::number(request, "plan"));
+    if let Some(file) = &options.state {
+        builder = builder.state_file(file);
+    }
     if let Some(url) = &options.redis {
         builder = builder.redis(RedisStore::new(url, "demo")?);
     }

@@ -1,5 +1,6 @@
 //! The shop's routes, and the rules that protect them.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use axum::body::Body;
 use axum::extract::ws::Message;
 use axum::extract::{Path, Query, WebSocketUpgrade};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
@@ -32,7 +34,14 @@ pub(crate) fn rules(has_redis: bool) -> RulesBuilder {
         .rule("/events", Limit::in_flight(8).name("streams"))
         .rule("/socket", Limit::in_flight(2).name("sockets"))
         .rule("/broken", Breaker::error_count(5).name("downloads"))
+        .rule("/chat", Limit::per_minute(10_000).cost("tokens").amount("plan").name("tokens"))
         .exempt("/healthz")
+}
+
+/// A number from the query. A real service would take it from its own database.
+pub(crate) fn number(request: &Parts, name: &str) -> Option<u64> {
+    let Query(query) = Query::<HashMap<String, String>>::try_from_uri(&request.uri).ok()?;
+    query.get(name)?.parse().ok()
 }
 
 pub(crate) fn router() -> Router {
@@ -45,6 +54,7 @@ pub(crate) fn router() -> Router {
         .route("/events", get(events))
         .route("/socket", any(socket))
         .route("/broken", get(broken))
+        .route("/chat", get(chat))
         .route("/healthz", get("ok\n"))
 }
 
@@ -103,4 +113,21 @@ async fn broken() -> Body {
         Err(io::Error::other("the disk has gone"))
     });
     Body::from_stream(stream::iter([Ok("The catalogue, page 1\n")]).chain(failure))
+}
+
+#[derive(Deserialize)]
+struct Chat {
+    actual: Option<u64>,
+}
+
+/// Streams an answer, and learns only near its end how many tokens that took.
+async fn chat(admission: Admission, Query(Chat { actual }): Query<Chat>) -> Body {
+    let last = stream::once(async move {
+        sleep(Duration::from_millis(10)).await;
+        if let Some(tokens) = actual {
+            admission.settle("tokens", tokens);
+        }
+        "teapot.\n"
+    });
+    Body::from_stream(stream::iter(["Try ", "the ", "blue "]).chain(last).map(Ok::<_, Infallible>))
 }

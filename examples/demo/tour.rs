@@ -34,6 +34,7 @@ const EVERYDAY: &[Flow] = &[
     flow("analysts", "/report?ms=60", 3.0),
     flow("listeners", "/events", 0.5),
     flow("chatters", "/socket", 0.2),
+    flow("askers", "/chat?estimate=400&actual=150&plan=20000", 1.0),
     flow("collectors", "/broken", 0.1),
     flow("load balancer", "/healthz", 1.0),
 ];

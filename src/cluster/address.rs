@@ -62,10 +62,15 @@ pub(super) fn random_id() -> u64 {
 /// rules apart. Counts are kept under both, so they hold across releases and while those are mixed.
 pub(super) fn rules(identities: &[&Identity<'_>]) -> Vec<Vec<u64>> {
     let by = |rule: &Identity<'_>| rule.shape.by.map(ToString::to_string).unwrap_or_default();
+    let with_cost = |digest: Digest, rule: &Identity<'_>| match rule.shape.cost {
+        Some(number) => digest.piece("cost").piece(number),
+        None => digest,
+    };
     let without_tests = |rule: &Identity<'_>| {
         let period = rule.period.unwrap_or_default().as_nanos().to_be_bytes();
         let digest = Digest::default().piece(&rule.pattern).piece(by(rule));
-        digest.raw(period).number(rule.only_failures.into())
+        let digest = with_cost(digest.raw(period).number(rule.only_failures.into()), rule);
+        if rule.is_calendar { digest.piece("calendar") } else { digest }
     };
     let with_tests = |rule: &Identity<'_>| {
         let add = |digest: Digest, tests: &[Condition]| {
@@ -82,7 +87,9 @@ pub(super) fn rules(identities: &[&Identity<'_>]) -> Vec<Vec<u64>> {
     identities.iter().for_each(|rule| _ = number(&mut alike, without_tests(rule)));
     let addresses = |rule: &&Identity<'_>| {
         let own = match rule.name {
-            Some(name) => Digest::default().piece("name").piece(name).piece(by(rule)),
+            Some(name) => {
+                with_cost(Digest::default().piece("name").piece(name).piece(by(rule)), rule)
+            }
             None => match number(&mut unnamed_twins, with_tests(rule)) {
                 0 if rule.tests.iter().all(|tests| tests.is_empty()) && !rule.shadow => {
                     without_tests(rule)
@@ -91,6 +98,10 @@ pub(super) fn rules(identities: &[&Identity<'_>]) -> Vec<Vec<u64>> {
                 twin => with_tests(rule).piece("unnamed").number(twin),
             },
         };
+        // Format 1 has neither costs nor calendars.
+        if rule.shape.cost.is_some() || rule.is_calendar {
+            return vec![own.finish() as u64];
+        }
         let format_1 = match alike[&without_tests(rule).finish()] {
             0 => without_tests(rule),
             _ => with_tests(rule).number(number(&mut twins, with_tests(rule))),

@@ -7,21 +7,26 @@ use std::future::ready;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::account::{Account, Books, Reply, Waiter};
+use super::account::{Account, Desk, Reply, Waiter};
+use super::books::Refusal;
+use super::ledger::Errand;
 use super::{Fallback, Ledger, address};
 use crate::clock::Nanos;
 use crate::control::{
-    Answer, Context, Control, End, Notice, Pending, Rate, Retry, Taken, Ticket, Usage, Verdict,
+    Answer, Change, Context, Control, End, Inquiry, Notice, Pending, Rate, RemoteStatus, Retry,
+    Status, Taken, Ticket, Usage, Verdict,
 };
-use crate::store::{Allowance, Count, Extension, Place, Room, Wrapper};
+use crate::store::{Allowance, Count, Extension, Room, Wrapper};
 use crate::sync::MutexGuard;
+use crate::window::{CalendarWindows, Windows};
 
-pub(crate) struct Cluster {
-    local: Rate,
+pub(crate) struct Cluster<W> {
+    local: Rate<W>,
     ledger: Arc<Ledger>,
 }
 
@@ -32,17 +37,15 @@ struct AccountSlot(Option<Arc<Account>>);
 impl Extension for AccountSlot {
     /// A running task has a reference too.
     fn is_idle(&self, now: Nanos) -> bool {
-        self.0.as_ref().is_none_or(|it| Arc::strong_count(it) == 1 && it.books.lock().is_idle(now))
+        self.0
+            .as_ref()
+            .is_none_or(|it| Arc::strong_count(it) == 1 && it.desk.lock().books.is_idle(now))
     }
 
     /// With the buckets of its view and its queue, which change while the table is not looking.
     fn heap_size(&self) -> usize {
         size_of::<Account>() + 640
     }
-}
-
-fn account(allowance: &Allowance<Count>) -> Option<&Arc<Account>> {
-    allowance.extension::<AccountSlot>()?.0.as_ref()
 }
 
 /// Where a request stands with Redis.
@@ -53,8 +56,31 @@ enum Standing<'a> {
     Alone,
 }
 
-impl Cluster {
-    pub(crate) fn wrap(local: Rate, ledger: &Arc<Ledger>) -> Self {
+impl Refusal {
+    /// For a request that Redis was never asked about.
+    fn unasked(now: Nanos) -> Self {
+        Self { retry: Retry::soon(now), is_blameless: true }
+    }
+
+    fn verdict(self, cx: &mut Context<'_>) -> Verdict {
+        cx.is_blameless = self.is_blameless;
+        Verdict::Refuse(self.retry)
+    }
+}
+
+fn errand(change: Change) -> Option<Errand> {
+    Some(match change {
+        Change::Spend(amount) => Errand::Spend(amount),
+        Change::Credit { amount, .. } => Errand::Credit(amount),
+        Change::Refund(ticket, amount) => Errand::GiveBack(ticket.outer?.get(), amount),
+        Change::Reset => Errand::Reset,
+        Change::Hold { until } => Errand::Hold { until },
+        Change::Release => Errand::Release,
+    })
+}
+
+impl<W: Windows> Cluster<W> {
+    pub(crate) fn wrap(local: Rate<W>, ledger: &Arc<Ledger>) -> Self {
         Self { local, ledger: ledger.clone() }
     }
 
@@ -67,29 +93,56 @@ impl Cluster {
         }
     }
 
-    fn books<'a>(&self, allowance: &'a Allowance<Count>) -> Option<MutexGuard<'a, Books>> {
-        let mut books = account(allowance)?.books.lock();
-        books.follow(&self.ledger);
-        Some(books)
+    fn desk<'a>(&self, allowance: &'a Allowance<Count>) -> Option<MutexGuard<'a, Desk>> {
+        let mut desk = allowance.extension::<AccountSlot>()?.0.as_ref()?.desk.lock();
+        desk.books.follow(&self.ledger);
+        Some(desk)
+    }
+
+    /// The key's account. Without `room`, one that is new is for this use alone.
+    fn account(
+        &self,
+        allowance: &mut Allowance<Count>,
+        cx: &Context<'_>,
+        room: Room,
+    ) -> Arc<Account> {
+        let new = || {
+            Account::new(
+                address::client(&self.ledger.link.store, cx.key_value()),
+                self.ledger.clone(),
+            )
+            .into()
+        };
+        allowance
+            .extend::<AccountSlot>(room)
+            .map_or_else(new, |slot| slot.0.get_or_insert_with(new).clone())
+    }
+
+    /// Whether Redis has a say. A request that costs nothing may yet be settled for more.
+    fn counts(&self, cx: &Context<'_>) -> bool {
+        (cx.cost > 0 || self.ledger.is_priced) && cx.cost <= cx.limit && cx.limit > 0
     }
 
     fn lower_to_share(&self, cx: &mut Context<'_>) {
-        cx.lower_limit(cx.limit / self.ledger.link.health.replicas.load(Relaxed));
+        cx.lower_limit(cx.limit / u64::from(self.ledger.link.health.replicas.load(Relaxed)));
     }
 
     fn check_alone(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
-        let (link, cost) = (&self.ledger.link, cx.request.cost);
+        let (link, limit) = (&self.ledger.link, cx.limit);
         link.health.local_decisions.fetch_add(1, Relaxed);
         match link.store.fallback {
             Fallback::AllowAll => return Verdict::Admit,
-            Fallback::RefuseAll => return Verdict::Refuse(Retry::soon(cx.now)),
+            Fallback::RefuseAll => return Refusal::unasked(cx.now).verdict(cx),
             Fallback::Share => {}
         }
-        let books = self.books(allowance).filter(|_| (1..=cx.limit).contains(&cost));
-        if let Some(retry) = books.and_then(|it| it.last_seen_spent(cost, cx.limit, cx.now)) {
-            return Verdict::Refuse(retry);
+        let desk = self.desk(allowance).filter(|_| self.counts(cx));
+        if let Some(refusal) =
+            desk.and_then(|it| it.books.last_seen_refusal(cx.cost, limit, cx.now))
+        {
+            return refusal.verdict(cx);
         }
         self.lower_to_share(cx);
+        cx.is_blameless = cx.limit < limit;
         self.local.check(allowance, cx)
     }
 
@@ -97,19 +150,13 @@ impl Cluster {
     fn ask(&self, allowance: &mut Allowance<Count>, cx: &Context<'_>) -> Pending {
         let link = self.ledger.link.clone();
         let Ok(place) = link.places.clone().try_acquire_owned() else {
-            return Box::pin(ready(Box::new(Some(Reply::Refused(Retry::soon(cx.now)))) as Answer));
+            return Box::pin(ready(
+                Box::new(Some(Reply::Refused(Refusal::unasked(cx.now)))) as Answer
+            ));
         };
-        // A key that has no room has an account for this request alone.
-        let unkept = &mut AccountSlot::default();
-        let account =
-            allowance.extend(cx.history.room).unwrap_or(unkept).0.get_or_insert_with(|| {
-                Account::new(address::client(&link.store, cx.key_value()), self.ledger.clone())
-                    .into()
-            });
         let (reply, replied) = oneshot::channel();
-        let (cost, limit, may_lease) = (cx.request.cost, cx.limit, !self.local.only_failures);
-        account.ask(Waiter { cost, limit, may_lease, reply, _place: place });
-
+        let waiter = Waiter { cost: cx.cost, limit: cx.limit, reply, _place: place };
+        self.account(allowance, cx, cx.history.room).ask(waiter);
         let deadline = Instant::now() + link.store.deadline;
         Box::pin(async move {
             let reply = timeout_at(deadline, replied).await.inspect_err(|_| link.missed_deadline());
@@ -118,60 +165,66 @@ impl Cluster {
     }
 }
 
-impl Wrapper for Cluster {
-    type Inner = Rate;
+impl<W: Windows> Wrapper for Cluster<W> {
+    type Inner = Rate<W>;
 
-    fn inner(&self) -> &Rate {
+    fn inner(&self) -> &Rate<W> {
         &self.local
     }
 }
 
-impl Control for Cluster {
+impl<W: Windows> Control for Cluster<W> {
+    const KEEPS_HOLDS: bool = true;
+
     fn check(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
-        let is_granted = match self.standing(cx) {
+        let standing = self.standing(cx);
+        let is_revised = match standing {
+            Standing::Answered(Reply::Granted(grant)) => {
+                grant.account.desk.lock().books.take_revision()
+            }
+            _ => self.desk(allowance).is_some_and(|mut desk| desk.books.take_revision()),
+        };
+        if is_revised {
+            self.local.change(allowance, cx, Change::Reset);
+        }
+        let is_granted = match standing {
             Standing::Alone => return self.check_alone(allowance, cx),
-            Standing::Answered(Reply::Refused(retry)) => return Verdict::Refuse(*retry),
+            Standing::Answered(Reply::Refused(refusal)) => return refusal.verdict(cx),
             Standing::Answered(Reply::Granted(_)) => true,
             Standing::Unasked => false,
         };
-        let (cost, limit, local) = (cx.request.cost, cx.limit, self.local.check(allowance, cx));
-        if cost == 0 || cost > limit {
+        let (cost, limit, local) = (cx.cost, cx.limit, self.local.check(allowance, cx));
+        if !self.counts(cx) || is_granted {
             return local;
         }
         if !cx.request.may_wait {
             cx.notice = Some(Notice::CannotWait);
-            return Verdict::Refuse(Retry::soon(cx.now));
+            return Refusal::unasked(cx.now).verdict(cx);
         }
-        let Some(mut books) = self.books(allowance) else { return local };
+        // The replica's own count may have been overruled, so it refuses only on fresh word.
+        let Some(mut desk) = self.desk(allowance) else { return Verdict::Admit };
+        let books = &mut desk.books;
         match local {
             // Redis cuts its buckets elsewhere, so it may be full for longer than the local count.
-            Verdict::Refuse(retry) => {
-                Verdict::Refuse(retry.max(Retry::At(books.room_at(cost, limit))))
+            Verdict::Refuse(retry) if books.is_fresh(cx.now) => {
+                let retry = retry.max(Retry::At(books.room_at(cost, limit)));
+                Refusal { retry, is_blameless: books.is_held(cx.now) }.verdict(cx)
             }
-            _ if is_granted => local,
             _ => {
-                books.demand += u64::from(cost);
-                books.refusal(cost, limit, cx.now).map_or(local, Verdict::Refuse)
+                books.demand = books.demand.saturating_add(cost);
+                books.refusal(cost, limit, cx.now).map_or(Verdict::Admit, |it| it.verdict(cx))
             }
         }
     }
 
     fn take(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Taken {
-        let cost = cx.request.cost;
         let counted_at = match self.standing(cx) {
-            Standing::Answered(Reply::Granted(grant)) => {
-                // A refund needs the account, which a counted key has not kept since it asked.
-                if self.local.only_failures
-                    && cx.place != Place::Own
-                    && let Some(slot) = allowance.extend::<AccountSlot>(Room::Plenty)
+            Standing::Answered(Reply::Granted(grant)) => Some(grant.keep()),
+            Standing::Unasked if self.counts(cx) && cx.request.may_wait => {
+                match self
+                    .desk(allowance)
+                    .and_then(|mut it| it.books.spend_lease(cx.cost, cx.limit, cx.now))
                 {
-                    slot.0.get_or_insert_with(|| grant.account.clone());
-                }
-                Some(grant.keep())
-            }
-            Standing::Unasked if cost > 0 && cx.request.may_wait => {
-                let books = self.books(allowance);
-                match books.and_then(|mut books| books.spend_lease(cost, cx.limit, cx.now)) {
                     None => return Taken::Later(self.ask(allowance, cx)),
                     leased => leased,
                 }
@@ -196,20 +249,64 @@ impl Control for Cluster {
         it: Ticket,
         end: End,
     ) {
-        self.local.release(allowance, cx, it, end);
-        if let Some((counted_at, account)) = it.outer.zip(account(allowance))
-            && end.earns_refund()
-        {
-            account.give_back(counted_at.get(), cx.request.cost);
+        if end.earns_refund() {
+            self.change(allowance, cx, Change::Refund(it, cx.cost));
         }
     }
 
+    fn change(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>, change: Change) {
+        self.local.change(allowance, cx, change);
+        let has_expired = |time| self.local.has_expired(time, cx.now);
+        let errand = errand(change).filter(
+            |_| !matches!(change, Change::Credit { spent_at, .. } if has_expired(spent_at)),
+        );
+        let Some(errand) = errand else { return };
+        self.account(allowance, cx, cx.history.room).tell(|books| {
+            books.limit.0 = cx.limit;
+            books.add_errand(errand);
+            if let Errand::Hold { until } = errand {
+                books.hold(until);
+            }
+        });
+    }
+
+    fn inquire(
+        &self,
+        allowance: &mut Allowance<Count>,
+        cx: &mut Context<'_>,
+        inquiry: Inquiry,
+    ) -> Option<RemoteStatus> {
+        let (account, ledger) = (self.account(allowance, cx, Room::Nothing), self.ledger.clone());
+        let (limit, varies) = (inquiry.limit.unwrap_or(cx.limit), inquiry.limit.is_none());
+        let first = account.watch(|books| {
+            books.follow(&ledger);
+            books.limit = (limit, inquiry.limit.is_some() && inquiry.change.is_some());
+            inquiry.change.and_then(errand).inspect(|errand| books.add_errand(*errand));
+        });
+        Some(Box::pin(async move {
+            let (mut view, clock) = (first.await.ok()?, &ledger.link.clock);
+            // Permits that are out on a lease look spent, until their replica gives them back.
+            let returned_at = view.leased_until + ledger.lease_length();
+            if view.leased_until > 0 && inquiry.change.is_none() && clock.now() < returned_at {
+                sleep(Duration::from_nanos(returned_at.saturating_sub(clock.now()))).await;
+                view = account.watch(|_| {}).await.ok()?;
+            }
+            let usage = view.usage(view.limit.filter(|_| varies).unwrap_or(limit), clock.now());
+            Some(Status { usage: Some(usage), held_until: view.held_until, ..Status::default() })
+        }))
+    }
+
+    fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
+        self.local.calendar()
+    }
+
     fn peek(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<Usage> {
-        if matches!(self.standing(cx), Standing::Alone) {
+        let is_alone = matches!(self.standing(cx), Standing::Alone);
+        let desk = self.desk(allowance).filter(|desk| !is_alone || desk.books.is_held(cx.now));
+        let shown = desk.map(|mut desk| desk.books.usage(cx.limit, cx.now));
+        if is_alone {
             self.lower_to_share(cx);
-            return self.local.peek(allowance, cx);
         }
-        let shown = self.books(allowance).map(|mut books| books.usage(cx.limit, cx.now));
         self.local.peek(allowance, cx).into_iter().chain(shown).max_by_key(|usage| usage.used)
     }
 }

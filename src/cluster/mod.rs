@@ -1,16 +1,18 @@
 //! One quota for all replicas, kept in Redis.
 //!
-//! A rule's [`control`] decides from what its key's [`account`] knows: a lease of permits, or a
+//! A rule's [`control`] decides from its key's [`books`]: a lease of permits, or a
 //! recent view of the [`ledger`] that leaves no room. Only otherwise does a request wait, while the
-//! account asks Redis over the [`link`].
+//! [`account`] asks Redis over the [`link`].
 
 mod account;
 mod address;
+mod books;
 mod connection;
 mod control;
 mod ledger;
 mod link;
 mod store;
+mod view;
 
 pub(crate) use control::Cluster;
 pub(crate) use ledger::Ledger;

@@ -9,8 +9,16 @@ do
   for at = 1, #KEYS - 1 do
     -- Only a key that was written under the old period lives this long.
     local lifetime = redis.pcall('PTTL', KEYS[at])
-    if type(lifetime) == 'number' and lifetime * 1000 > 1.4 * period + 2000 then
-      local stored, pieces, previous = redis.call('GET', KEYS[at]), {}, 0
+    local is_old, stored = type(lifetime) == 'number' and lifetime * 1000 > 1.4 * period + 2000, ''
+    local whole = is_old and redis.call('GET', KEYS[at]) or ''
+    for offset = 1, #whole, 12 do
+      local last, kind = struct.unpack('>dI4', whole, offset)
+      -- A debt, a hold or a revision also makes a key live long, and high bits are not cut up.
+      if last > now + 1000000 or last < 0 and kind <= 2 then is_old = false end
+      if last >= 0 then stored = stored .. string.sub(whole, offset, offset + 11) end
+    end
+    if is_old then
+      local pieces, previous = {}, 0
       -- The old period, to the nearest 10 ms, gives the length of its buckets.
       local newest = #stored > 0 and struct.unpack('>d', stored, #stored - 11) or now
       local coarse = math.floor((lifetime * 1000 + now - newest) / 10000 + 0.5) * 10000 / 25

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::node::{Node, Value, is_spelling};
 use super::{ConfigError, Result, words};
+use crate::rule::MAX_AMOUNT;
 
 /// A table whose fields are all known. A field that is `null` counts as left out.
 pub(super) struct Fields<'a> {
@@ -156,7 +157,7 @@ impl<'a> Field<'a> {
         parsed.ok_or_else(|| self.error(format!("must be {expected}")))
     }
 
-    pub(super) fn rate(self) -> Result<(u32, Duration)> {
+    pub(super) fn rate(self) -> Result<(u64, Duration)> {
         self.check_unit(words::rate)?;
         let expected =
             "a whole number in a period, such as \"100/s\", \"5 per minute\" or \"1/2s\"";
@@ -192,14 +193,24 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn whole(self) -> Result<u32> {
+        self.whole_up_to(u32::MAX.into()).map(|whole| whole as u32)
+    }
+
+    pub(super) fn amount(self) -> Result<u64> {
+        self.whole_up_to(MAX_AMOUNT)
+    }
+
+    fn whole_up_to(self, most: u64) -> Result<u64> {
         let is_float = matches!(self.node.value, Value::Number(_));
-        self.parse("a whole number from 0 to 4294967295", |text| {
+        let whole = |text| {
             words::whole(text).or_else(|| {
                 // Only in quotes could `1.000` be a thousand.
                 let number = words::number(text).filter(|_| is_float || text.ends_with(".0"))?;
-                Some(number as u32).filter(|whole| f64::from(*whole) == number)
+                Some(number as u64).filter(|whole| *whole as f64 == number)
             })
-        })
+        };
+        let whole = self.node.scalar().and_then(|text| whole(text.trim())).filter(|it| *it <= most);
+        whole.ok_or_else(|| self.error(format!("must be a whole number from 0 to {most}")))
     }
 
     pub(super) fn ratio(self) -> Result<f64> {

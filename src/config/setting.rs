@@ -33,6 +33,7 @@ macro_rules! scalar {
 
 scalar!(bool, Field::flag, |flag: &bool| Value::Bool(*flag));
 scalar!(u32, Field::whole, Value::number);
+scalar!(u64, Field::amount, Value::number);
 scalar!(String, Field::text, Value::text);
 scalar!(Duration, Field::time, |time: &Duration| Value::text(Time(*time)));
 

@@ -8,13 +8,24 @@ use super::setting::{Entry, Options, Setting, options};
 use super::{Result, words};
 use crate::rule::{
     Action, AdaptiveSpec, BreakerSpec, Condition, Key, LimitSpec, Rate, Rule, Scope, Signal,
-    SystemSpec, Trigger, Window,
+    SystemSpec, Trigger, Window, ZonedWindow,
 };
 
 // Fields are read, written and listed in errors in the order that they have here.
-options!(Scope { name, by, ignore_case, skip_missing, max_keys, when, unless, shadow });
+options!(Scope {
+    name,
+    by,
+    ignore_case,
+    skip_missing,
+    max_keys,
+    when,
+    unless,
+    obey_retry_after,
+    shadow
+});
 options!(LimitSpec {
-    tiers as "tier", window, only_failures, pace, burst, warm_up, relate, cluster,
+    named_amount as "amount", cost, tiers as "tier", tier_by, window, only_failures, lock_out, pace,
+    burst, warm_up, relate, cluster,
 } except amount, period);
 options!(BreakerSpec {
     min_requests, over, window, open_for, probes, probe_timeout,
@@ -25,7 +36,7 @@ options!(AdaptiveSpec { min, max });
 const KINDS: [&str; 6] = ["rate", "in_flight", "breaker", "adaptive", "system", "deny"];
 const TRIGGERS: [&str; 3] = ["error_ratio", "error_count", "slow_ratio"];
 const SIGNALS: [&str; 3] = ["mean_rt", "load", "cpu"];
-const WINDOW: [&str; 2] = ["kind", "buckets"];
+const WINDOW: [&str; 3] = ["kind", "buckets", "zone"];
 const CONDITION: [&str; 2] = ["key", "values"];
 const TIER: [&str; 2] = ["amount", "values"];
 const RESOURCE: &str = "resource";
@@ -47,7 +58,9 @@ impl Setting for Rule {
                 let (amount, period) = kind.rate()?;
                 Action::Limit(limit(amount, Some(period)).with(&fields)?)
             }
-            word if word == in_flight => Action::Limit(limit(kind.whole()?, None).with(&fields)?),
+            word if word == in_flight => {
+                Action::Limit(limit(kind.whole()?.into(), None).with(&fields)?)
+            }
             word if word == breaker => Action::Breaker(Setting::read(kind)?),
             word if word == adaptive => Action::Adaptive(Setting::read(kind)?),
             word if word == system => Action::System(Setting::read(kind)?),
@@ -190,13 +203,13 @@ impl Setting for Vec<Condition> {
 }
 
 /// Tiers, as the amount for each listed value.
-impl Setting for BTreeMap<String, u32> {
+impl Setting for BTreeMap<String, u64> {
     fn read(field: Field<'_>) -> Result<Self> {
         let [amount, values] = TIER;
         let mut tiers = BTreeMap::new();
         for tier in field.items() {
             let tier = tier.table(&TIER)?;
-            let amount = tier.require(amount)?.whole()?;
+            let amount = tier.require(amount)?.amount()?;
             for value in tier.require(values)?.items() {
                 if tiers.insert(value.text()?.to_owned(), amount).is_some_and(|old| old != amount) {
                     return Err(value.error("has a value that is in an earlier tier too"));
@@ -208,7 +221,7 @@ impl Setting for BTreeMap<String, u32> {
 
     fn write(&self) -> Value<'static> {
         let [amount, values] = TIER;
-        let mut by_amount: BTreeMap<u32, Vec<&str>> = BTreeMap::new();
+        let mut by_amount: BTreeMap<u64, Vec<&str>> = BTreeMap::new();
         for (value, amount) in self {
             by_amount.entry(*amount).or_default().push(value);
         }
@@ -218,27 +231,57 @@ impl Setting for BTreeMap<String, u32> {
     }
 }
 
-impl Setting for Window {
+impl Setting for ZonedWindow {
     fn read(field: Field<'_>) -> Result<Self> {
-        let [kind, buckets] = WINDOW;
-        if field.is_table() {
-            let fields = field.table(&WINDOW)?;
-            let is_sentinel = |text| is_spelling(text, "sentinel").then_some(());
-            fields.require(kind)?.parse("\"sentinel\"", is_sentinel)?;
-            return Ok(Self::Sentinel { buckets: fields.require(buckets)?.whole()? });
+        let [kind, buckets, zone] = WINDOW;
+        let plain = |text| {
+            let kinds = [("sliding", Window::Sliding), ("calendar", Window::Calendar)];
+            kinds.into_iter().find(|(word, _)| is_spelling(text, word)).map(|(_, kind)| kind)
+        };
+        if !field.is_table() {
+            let expected = "\"sliding\", \"calendar\" or a table such as { kind = \"sentinel\", buckets = 2 }; \
+                the period goes in `rate`, or in a breaker's `over`";
+            return Ok(Self { kind: field.parse(expected, plain)?, zone: None });
         }
-        let expected = "\"sliding\" or a table such as { kind = \"sentinel\", buckets = 2 }; the \
-                        period goes in `rate`, or in a breaker's `over`";
-        field.parse(expected, |text| is_spelling(text, "sliding").then_some(Self::Sliding))
+        let fields = field.table(&WINDOW)?;
+        let any =
+            |text| if is_spelling(text, "sentinel") { Some(None) } else { plain(text).map(Some) };
+        let kind = match (
+            fields.require(kind)?.parse("\"sentinel\" or \"calendar\"", any)?,
+            fields.get(buckets),
+        ) {
+            (None, _) => Window::Sentinel { buckets: fields.require(buckets)?.whole()? },
+            (Some(_), Some(stray)) => return Err(stray.error("needs the kind \"sentinel\"")),
+            (Some(kind), None) => kind,
+        };
+        Ok(Self { kind, zone: fields.read(zone, Setting::read)? })
     }
 
     fn write(&self) -> Value<'static> {
-        let [kind, buckets] = WINDOW;
-        match self {
-            Self::Sliding => Value::text("sliding"),
-            Self::Sentinel { buckets: count } => {
+        let [kind, buckets, zone] = WINDOW;
+        match (self.kind, &self.zone) {
+            (Window::Sliding, _) => Value::text("sliding"),
+            (Window::Calendar, None) => Value::text("calendar"),
+            (Window::Calendar, Some(name)) => {
+                Value::table([(kind, Value::text("calendar")), (zone, name.write())])
+            }
+            (Window::Sentinel { buckets: count }, _) => {
                 Value::table([(kind, Value::text("sentinel")), (buckets, count.write())])
             }
         }
+    }
+}
+
+/// A breaker's window. Its validation refuses a calendar, and so any zone.
+impl Setting for Window {
+    fn read(field: Field<'_>) -> Result<Self> {
+        match ZonedWindow::read(field)? {
+            ZonedWindow { kind, zone } if zone.is_none() || kind == Self::Calendar => Ok(kind),
+            _ => Err(field.error("has a zone, which only a calendar can have")),
+        }
+    }
+
+    fn write(&self) -> Value<'static> {
+        ZonedWindow { kind: *self, zone: None }.write()
     }
 }

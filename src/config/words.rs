@@ -10,9 +10,9 @@ pub(super) fn number(text: &str) -> Option<f64> {
 }
 
 /// Reads `1000`, `1,000`, `1 000` or `1_000`.
-pub(super) fn whole(text: &str) -> Option<u32> {
+pub(super) fn whole(text: &str) -> Option<u64> {
     let mut groups = text.split(|it: char| it == ',' || it == '_' || it.is_whitespace());
-    let first: u32 = groups.next()?.parse().ok()?;
+    let first: u64 = groups.next()?.parse().ok()?;
     groups.try_fold(first, |so_far, group| {
         // `0,500` is a half to many people.
         let fits = so_far > 0 && group.len() == 3 && group.bytes().all(|it| it.is_ascii_digit());
@@ -34,7 +34,7 @@ pub(super) fn time(text: &str) -> Option<Duration> {
 }
 
 /// Reads `100/s`, `20 / 10 Seconds`, `5 per minute` or `5 requests/min`.
-pub(super) fn rate(text: &str) -> Option<(u32, Duration)> {
+pub(super) fn rate(text: &str) -> Option<(u64, Duration)> {
     let lower = text.to_ascii_lowercase();
     let (amount, period) = lower.split_once('/').or_else(|| lower.split_once("per"))?;
     // The period keeps its case, which tells `M` from `m`.

@@ -1,8 +1,8 @@
 //! The circuit breaker.
 
 use super::{
-    BreakerState, Context, Control, End, Notice, Outcome, Request, Retry, Stage, Taken, Ticket,
-    Verdict,
+    BreakerState, Change, Context, Control, End, Notice, Outcome, Request, Retry, Stage, Taken,
+    Ticket, Verdict,
 };
 use crate::clock::{Nanos, nanos};
 use crate::rule::{BreakerSpec, Trigger};
@@ -94,7 +94,7 @@ impl Breaker {
         probes.iter().copied().filter(move |start| now < start + nanos(self.spec.probe_timeout))
     }
 
-    fn change(&self, circuit: &mut Circuit, cx: &mut Context<'_>, to: Circuit) {
+    fn switch(&self, circuit: &mut Circuit, cx: &mut Context<'_>, to: Circuit) {
         cx.notice = self.breaker_state(&to).map(Notice::Breaker);
         *circuit = to;
     }
@@ -118,13 +118,13 @@ impl Policy for Breaker {
         !matches!(circuit, Circuit::Closed(_))
     }
 
-    fn span(&self) -> Option<&Span> {
-        Some(&self.span)
+    fn span(&self, _: Nanos) -> Option<Span> {
+        Some(self.span)
     }
 
     fn add_batch(&self, circuit: &mut Circuit, history: &mut History, last_use: Nanos, good: i64) {
         if let Circuit::Closed([calls, _]) = circuit {
-            calls.add(history, &self.span, last_use, good as u32);
+            calls.add(history, &self.span, last_use, good as u64);
         }
     }
 
@@ -164,7 +164,7 @@ impl Control for Breaker {
             Circuit::Closed(_) => return Taken::Now(Some(NO_PROBE)),
             &mut Circuit::Open { since } => {
                 let probing = Circuit::HalfOpen { since, probes: [cx.now].into(), good_probes: 0 };
-                self.change(circuit, cx, probing);
+                self.switch(circuit, cx, probing);
             }
             Circuit::HalfOpen { probes, .. } => {
                 *probes = self.awaited(probes, cx.now).chain([cx.now]).collect();
@@ -186,9 +186,9 @@ impl Control for Breaker {
                 if let (End::Failed { judged_at }, Some(_)) = (end, is_bad) {
                     if it.value > 0 && self.awaited(&[it.value], cx.now).count() > 0 {
                         // It was a probe, and has closed the breaker on the strength of its head.
-                        return self.change(circuit, cx, open);
+                        return self.switch(circuit, cx, open);
                     }
-                    counts[0].remove(cx.history, &self.span, judged_at, 1);
+                    counts[0].remove(cx.history, &self.span, [judged_at, cx.now], 1);
                 }
                 for (count, added) in
                     counts.iter_mut().zip([is_bad.is_some(), is_bad == Some(true)])
@@ -196,7 +196,7 @@ impl Control for Breaker {
                     count.add(cx.history, &self.span, cx.now, added.into());
                 }
                 if self.over_threshold(counts, cx) >= Some(self.spec.min_requests.into()) {
-                    self.change(circuit, cx, open);
+                    self.switch(circuit, cx, open);
                 }
             }
             Circuit::HalfOpen { since, probes, good_probes } if it.value > *since => {
@@ -205,12 +205,18 @@ impl Control for Breaker {
                 }
                 *good_probes += u32::from(is_bad == Some(false));
                 if is_bad == Some(true) {
-                    self.change(circuit, cx, open);
+                    self.switch(circuit, cx, open);
                 } else if *good_probes >= self.spec.probes {
-                    self.change(circuit, cx, Circuit::default());
+                    self.switch(circuit, cx, Circuit::default());
                 }
             }
             _ => {}
+        }
+    }
+
+    fn change(&self, circuit: &mut Allowance<Circuit>, _: &mut Context<'_>, change: Change) {
+        if let Change::Reset = change {
+            **circuit = Circuit::default();
         }
     }
 
@@ -223,14 +229,16 @@ impl Control for Breaker {
     }
 
     /// While the window is under the threshold, good calls can't open it before the next edge.
-    fn lend(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>) -> Option<(u32, Nanos)> {
+    fn lend(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>) -> Option<(u64, Nanos)> {
         let Circuit::Closed(counts) = &mut **circuit else { return None };
         counts.iter_mut().for_each(|count| count.unpack(cx.history, &self.span, cx.now));
-        self.over_threshold(counts, cx).is_none().then(|| (u32::MAX, self.span.next_edge(cx.now)))
+        self.over_threshold(counts, cx)
+            .is_none()
+            .then(|| (u32::MAX.into(), self.span.next_edge(cx.now)))
     }
 
     #[inline]
-    fn take_on_loan(&self, _: &Request<'_>) -> Option<(i64, Option<Ticket>)> {
+    fn take_on_loan(&self, _: &Request<'_>, _: u64) -> Option<(i64, Option<Ticket>)> {
         Some((0, Some(NO_PROBE)))
     }
 

@@ -29,7 +29,7 @@ impl Policy for InFlight {
 impl Control for InFlight {
     #[inline]
     fn check(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Verdict {
-        match i64::from(cx.limit) {
+        match cx.limit as i64 {
             0 => Verdict::Refuse(Retry::Never),
             limit if i64::from(slots.0) < limit => Verdict::Admit,
             _ => Verdict::Refuse(Retry::soon(cx.now)),
@@ -48,16 +48,16 @@ impl Control for InFlight {
     }
 
     fn peek(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Option<Usage> {
-        Some(Usage { limit: cx.limit, used: slots.0.max(0) as u32, frees_at: 0 })
+        Some(Usage { limit: cx.limit, used: slots.0.max(0) as u64, frees_at: 0 })
     }
 
-    fn lend(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Option<(u32, Nanos)> {
-        let free = cx.limit.saturating_sub(slots.0.max(0) as u32);
+    fn lend(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Option<(u64, Nanos)> {
+        let free = cx.limit.saturating_sub(slots.0.max(0) as u64);
         (free >= 2).then(|| (free.div_ceil(16), cx.now + SECOND))
     }
 
     #[inline]
-    fn take_on_loan(&self, _: &Request<'_>) -> Option<(i64, Option<Ticket>)> {
+    fn take_on_loan(&self, _: &Request<'_>, _: u64) -> Option<(i64, Option<Ticket>)> {
         Some((1, Some(SLOT)))
     }
 

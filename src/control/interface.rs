@@ -1,9 +1,12 @@
-use smallvec::SmallVec;
+use std::sync::Arc;
 
-use super::{Answer, BreakerState, End, Taken, Ticket, Usage, Verdict};
+use super::{
+    Answer, BreakerState, Change, End, Inquiry, RemoteStatus, Taken, Ticket, Usage, Verdict,
+};
 use crate::clock::Nanos;
 use crate::rule::KeyValue;
 use crate::store::{Allowance, History, Place, Policy};
+use crate::window::CalendarWindows;
 
 /// A way to decide. It sees one allowance at a time, under that allowance's lock.
 pub(crate) trait Control: Policy + Send + Sync + 'static {
@@ -13,6 +16,9 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
     /// Whether a refusal stays true until its time, unless a ticket is released.
     const REFUSALS_LAST: bool = false;
 
+    /// Whether it sees to holds itself, because they are kept elsewhere.
+    const KEEPS_HOLDS: bool = false;
+
     /// Says what the rule wants for the request, and spends nothing.
     fn check(&self, allowance: &mut Allowance<Self::State>, cx: &mut Context<'_>) -> Verdict;
 
@@ -21,6 +27,26 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
 
     /// Hears what became of a request whose ticket has fallen due.
     fn release(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>, _: Ticket, _: End) {}
+
+    /// Makes the part of a change that concerns the control's own state.
+    fn change(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>, _: Change) {}
+
+    /// Has the state show as much spent under the second limit as it did under the first.
+    fn change_limit(&self, _: &mut Self::State, _: [u64; 2], _now: Nanos) {}
+
+    /// Passes an inquiry on, if the allowance is kept elsewhere.
+    fn inquire(
+        &self,
+        _: &mut Allowance<Self::State>,
+        _: &mut Context<'_>,
+        _: Inquiry,
+    ) -> Option<RemoteStatus> {
+        None
+    }
+
+    fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
+        None
+    }
 
     /// How full the allowance is, where that has a meaning.
     fn peek(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<Usage> {
@@ -38,13 +64,13 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
 
     /// How many permits a thread may borrow after a request has taken its own, and until when.
     /// Only a control that [can take on loan](Self::take_on_loan) is asked.
-    fn lend(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<(u32, Nanos)> {
+    fn lend(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<(u64, Nanos)> {
         None
     }
 
     /// Stands in for `take` under a loan: how much of it the request uses, and its ticket.
     #[inline]
-    fn take_on_loan(&self, _: &Request<'_>) -> Option<(i64, Option<Ticket>)> {
+    fn take_on_loan(&self, _: &Request<'_>, _cost: u64) -> Option<(i64, Option<Ticket>)> {
         None
     }
 
@@ -59,29 +85,23 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub(crate) now: Nanos,
-    pub(crate) cost: u32,
     /// Tells resources apart, and is never zero.
     pub(crate) resource: usize,
     pub(crate) may_wait: bool,
     /// The request may yet be withdrawn, so rules must be able to give back what they take.
     pub(crate) revocable: bool,
     pub(crate) wants_quota: bool,
-    pub(crate) attached: Option<&'a Attached>,
-}
-
-/// What a request brings for some of its rules, by their steps.
-#[derive(Default)]
-pub(crate) struct Attached {
-    pub(crate) key_values: SmallVec<[(u16, KeyValue); 2]>,
-    pub(crate) answers: Vec<(u16, Answer)>,
+    /// What it brings for some of its rules, by their steps.
+    pub(crate) key_values: &'a [(u16, KeyValue)],
+    pub(crate) answers: &'a [(u16, Answer)],
 }
 
 impl Request<'_> {
     /// A request that can't wait, or has been decided on already.
     #[inline]
-    pub(crate) fn new(now: Nanos, cost: u32, resource: usize) -> Self {
-        let (may_wait, revocable, wants_quota, attached) = Default::default();
-        Self { now, cost, resource, may_wait, revocable, wants_quota, attached }
+    pub(crate) fn new(now: Nanos, resource: usize) -> Self {
+        let (may_wait, revocable, wants_quota, key_values, answers) = Default::default();
+        Self { now, resource, may_wait, revocable, wants_quota, key_values, answers }
     }
 }
 
@@ -91,7 +111,12 @@ pub(crate) struct Context<'a> {
     /// The request's time, or the allowance's if that is later.
     pub(crate) now: Nanos,
     /// The rule's limit for this request, less what is lent. A wrapper may lower it.
-    pub(crate) limit: u32,
+    pub(crate) limit: u64,
+    pub(crate) cost: u64,
+    /// Whether some of the cost may have to be given back, which takes a ticket.
+    pub(crate) wants_ticket: bool,
+    /// Set with a refusal that is not for going over the limit, and so locks nobody out.
+    pub(crate) is_blameless: bool,
     /// Whether most of this thread's requests to the rule are for this allowance.
     pub(crate) is_hot: bool,
     /// Whether a wrapper decides without its store, once it has looked. `take` must agree with `check`.
@@ -109,22 +134,21 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     /// What the key was hashed from, for a cluster rule. It is empty for the common key.
     pub(crate) fn key_value(&self) -> &'a [u8] {
-        let found =
-            self.request.attached.and_then(|it| it.key_values.iter().find(|it| it.0 == self.step));
+        let found = self.request.key_values.iter().find(|it| it.0 == self.step);
         found.map_or(&[], |(_, value)| &value.0)
     }
 
     /// What the request has [waited for](Taken::Later), if anything.
     pub(crate) fn answer<A: 'static>(&self) -> Option<&'a A> {
-        self.request.attached?.answers.iter().find(|(step, _)| *step == self.step)?.1.downcast_ref()
+        self.request.answers.iter().find(|(step, _)| *step == self.step)?.1.downcast_ref()
     }
 }
 
 impl Context<'_> {
     /// Lowers the limit, but not so far that the request could never pass.
     #[inline]
-    pub(crate) fn lower_limit(&mut self, limit: u32) {
-        self.limit = limit.max(self.request.cost.max(1)).min(self.limit);
+    pub(crate) fn lower_limit(&mut self, limit: u64) {
+        self.limit = limit.max(self.cost.max(1)).min(self.limit);
     }
 }
 
@@ -134,6 +158,8 @@ pub(crate) enum Notice {
     Refused,
     RefusedInShadow,
     Breaker(BreakerState),
+    /// An allowance is held for so long.
+    Held(Nanos),
     TableFull,
     MemoryShort,
     KeyMissing,

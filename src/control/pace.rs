@@ -6,10 +6,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Control, End, Retry, Stage, Taken, Ticket, Usage, Verdict};
+use super::{Change, Context, Control, End, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
+use crate::rule::MAX_AMOUNT;
 use crate::store::{Allowance, Counting, Extension, History, Lookup, Policy, Room, State};
-use crate::window::TallyBucket;
+use crate::window::{LONGEST_DEBT, TallyBucket};
 
 /// Times before the clock's origin are needed: a full bucket was empty long ago.
 type Time = i64;
@@ -20,13 +21,15 @@ pub(crate) struct Pace {
     period: Nanos,
     max_wait: Nanos,
     /// The size of the bucket, and the limit for which it has that size.
-    burst: Option<(u32, u32)>,
+    burst: Option<(u64, u64)>,
     /// The highest limit of any tier.
-    most: u32,
+    most: u64,
     /// The longest that any of the rule's buckets takes to fill.
     memory: Time,
     /// How long a bucket takes to gain one permit at the rule's base rate; zero without a burst.
     permit_time: f32,
+    /// Whether costs are settled later, so that even a request with none waits for a debt.
+    pub(crate) is_priced: bool,
 }
 
 /// Packed, so that a key takes no more room than under a window.
@@ -68,10 +71,10 @@ impl Extension for Turns {
 impl Pace {
     /// `amounts` are the rule's own and the highest of any tier.
     pub(crate) fn new(
-        (amount, most): (u32, u32),
+        (amount, most): (u64, u64),
         period: Nanos,
         max_wait: Nanos,
-        burst: Option<u32>,
+        burst: Option<u64>,
     ) -> Self {
         // Buckets grow with their tier and so fill in the same time, unless the base limit is 0.
         let periods_to_fill = burst.map_or(1, |size| size.div_ceil(amount.max(1)));
@@ -80,36 +83,37 @@ impl Pace {
             max_wait,
             burst: burst.map(|size| (size, amount)),
             most,
-            memory: period.saturating_mul(periods_to_fill.into()).min(LONG as Nanos) as Time,
+            memory: period.saturating_mul(periods_to_fill).min(LONG as Nanos) as Time,
             permit_time: burst.map_or(0.0, |_| period as f32 / amount.max(1) as f32),
+            is_priced: false,
         }
     }
 
     /// Rounded up, so that the rate is never exceeded.
     #[inline]
-    fn refill_time(&self, permits: u32, limit: u32) -> Time {
-        let time = match self.period.checked_mul(permits.into()) {
-            Some(total) => total.div_ceil(limit.into()).into(),
+    fn refill_time(&self, permits: u64, limit: u64) -> Time {
+        let time = match self.period.checked_mul(permits) {
+            Some(total) => total.div_ceil(limit).into(),
             None => (u128::from(self.period) * u128::from(permits)).div_ceil(limit.into()),
         };
         time.min(LONG as u128) as Time
     }
 
     #[inline]
-    fn size(&self, limit: u32) -> Option<u32> {
+    fn size(&self, limit: u64) -> Option<u64> {
         let (size, base) = self.burst?;
         if base == limit || base == 0 {
             return Some(size);
         }
-        let scaled = u64::from(size) * u64::from(limit) / u64::from(base);
-        Some(scaled.clamp(1, u32::MAX.into()) as u32)
+        let scaled = u128::from(size) * u128::from(limit) / u128::from(base);
+        Some(scaled.clamp(1, MAX_AMOUNT.into()) as u64)
     }
 
     /// The time that a bucket of `size` takes to fill, with room for each permit's rounding.
     #[inline]
-    fn depth(&self, size: u32, limit: u32) -> Time {
+    fn depth(&self, size: u64, limit: u64) -> Time {
         let one = self.refill_time(1, limit);
-        one.saturating_mul(size.into()).min(self.refill_time(size, limit) + one / 2)
+        one.saturating_mul(size as Time).min(self.refill_time(size, limit) + one / 2)
     }
 
     /// When the bucket was empty, such that it holds as many permits as before any reload.
@@ -127,7 +131,7 @@ impl Pace {
 
     /// When a request may start.
     #[inline]
-    fn turn(&self, schedule: &Schedule, cost: u32, limit: u32, now: Nanos) -> Time {
+    fn turn(&self, schedule: &Schedule, cost: u64, limit: u64, now: Nanos) -> Time {
         let own = self.refill_time(cost, limit);
         let depth = self.size(limit).map_or(own, |size| self.depth(size, limit));
         (schedule.empty_at.max(now as Time - depth) + own).min(LONG)
@@ -142,9 +146,9 @@ impl Policy for Pace {
     }
 
     /// A bucket is within its bound if it gives no more than its size in the time it takes to fill.
-    fn counting(&self) -> Option<Counting> {
+    fn counting(&self, _: Nanos) -> Option<Counting> {
         let most = self.size(self.most).filter(|_| self.max_wait == 0)?;
-        Some(Counting { period: self.memory as Nanos, most })
+        Some(Counting { period: self.memory as Nanos, most, window: None })
     }
 
     /// As if it were all spent just now, since the counts don't say how it was spread.
@@ -155,14 +159,33 @@ impl Policy for Pace {
         spent: TallyBucket,
         at: &Lookup,
     ) {
-        let empty_at = match self.counting() {
+        let empty_at = match self.counting(at.now) {
             Some(_) => {
-                self.turn(schedule, spent.count as u32, at.limit.max(1), at.now).min(at.now as Time)
+                self.turn(schedule, spent.count, at.limit.max(1), at.now).min(at.now as Time)
             }
             // A reload has ended the counting. This is told at each visit, and must not add up.
             None => schedule.empty_at.max(spent.last as Time),
         };
         *schedule = Schedule { empty_at, permit_time: self.permit_time };
+    }
+
+    #[cfg(feature = "state")]
+    fn save(&self, schedule: &mut Schedule, _: &mut History, _: Nanos, to: &mut Vec<(i64, u64)>) {
+        to.push((schedule.empty_at, schedule.permit_time.to_bits().into()));
+    }
+
+    #[cfg(feature = "state")]
+    fn restore(
+        &self,
+        schedule: &mut Schedule,
+        _: &mut History,
+        _: Nanos,
+        from: &[(i64, u64)],
+        _: Option<&crate::window::Span>,
+    ) {
+        if let &[(empty_at, permit_time)] = from {
+            *schedule = Schedule { empty_at, permit_time: f32::from_bits(permit_time as u32) };
+        }
     }
 
     fn leave_shared(&self, shared: &Schedule, _: Nanos) -> Option<Schedule> {
@@ -173,7 +196,7 @@ impl Policy for Pace {
 impl Control for Pace {
     #[inline]
     fn check(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Verdict {
-        let (cost, now) = (cx.request.cost, cx.now);
+        let (cost, now) = (cx.cost, cx.now);
         // From the first request after a reload, the bucket fills at the new rate.
         **schedule =
             Schedule { empty_at: self.empty_at(schedule, now), permit_time: self.permit_time };
@@ -181,7 +204,7 @@ impl Control for Pace {
             return Verdict::Refuse(Retry::Never);
         }
         match self.turn(schedule, cost, cx.limit, now).max(0) as Nanos {
-            turn if turn <= now || cost == 0 => Verdict::Admit,
+            turn if turn <= now || cost == 0 && !self.is_priced => Verdict::Admit,
             turn if turn - now <= self.max_wait => Verdict::WaitUntil(turn),
             turn if cx.request.may_wait => Verdict::Refuse(Retry::At(turn - self.max_wait)),
             turn => Verdict::Refuse(Retry::At(turn)),
@@ -190,7 +213,7 @@ impl Control for Pace {
 
     #[inline]
     fn take(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Taken {
-        let cost = cx.request.cost;
+        let cost = cx.cost;
         if cost == 0 {
             return Taken::Now(None);
         }
@@ -202,7 +225,7 @@ impl Control for Pace {
         {
             turns.keep_until = turns.keep_until.max(turn + self.refill_time(cost, cx.limit));
         }
-        Taken::Now(cx.request.revocable.then_some(Ticket::new(Stage::Admitted, turn as u64)))
+        Taken::Now(cx.wants_ticket.then_some(Ticket::new(Stage::Admitted, turn as u64)))
     }
 
     /// Later turns are promised already, so a turn comes back once all after it have.
@@ -216,7 +239,7 @@ impl Control for Pace {
         let (end, mut empty_at) = (turn.value as Time, schedule.empty_at);
         let Some(Turns { given_up, keep_until }) = schedule.extend(cx.history.room) else { return };
         *keep_until = (end + self.memory).max(*keep_until);
-        given_up.insert(end, end - self.refill_time(cx.request.cost, cx.limit));
+        given_up.insert(end, end - self.refill_time(cx.cost, cx.limit));
         while let Some(start) = given_up.remove(&empty_at) {
             empty_at = start;
         }
@@ -227,6 +250,42 @@ impl Control for Pace {
         schedule.empty_at = empty_at;
     }
 
+    fn change(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>, change: Change) {
+        let (now, limit) = (cx.now as Time, cx.limit.max(1));
+        let time = |permits| self.refill_time(permits, limit);
+        let depth = self.size(limit).map_or(0, |size| self.depth(size, limit));
+        let empty_at = self.empty_at(schedule, cx.now);
+        let empty_at = match change {
+            Change::Spend(amount) => {
+                (empty_at.max(now - depth) + time(amount)).min(now + LONGEST_DEBT as Time)
+            }
+            Change::Credit { amount, spent_at } if now < spent_at as Time + self.memory => {
+                empty_at - time(amount)
+            }
+            // What the bucket has regained since then can't come back a second time.
+            Change::Refund(turn, amount) => {
+                let full_at =
+                    turn.value as Time + if self.burst.is_some() { depth } else { self.memory };
+                empty_at - time(amount).min(full_at - now).max(0)
+            }
+            Change::Reset => -LONG,
+            _ => return,
+        };
+        **schedule = Schedule { empty_at: empty_at.max(-LONG), permit_time: self.permit_time };
+    }
+
+    /// Turns that were promised stay as they are, so this is only for a bucket.
+    fn change_limit(&self, schedule: &mut Schedule, limits @ [old, new]: [u64; 2], now: Nanos) {
+        let depths =
+            limits.map(|limit| Some(self.depth(self.size(limit).filter(|_| limit > 0)?, limit)));
+        let [Some(old_depth), Some(new_depth)] = depths else { return };
+        let to_fill = (self.empty_at(schedule, now) + old_depth - now as Time).max(0);
+        let to_fill =
+            (to_fill as u128 * u128::from(old) / u128::from(new)).min(LONG as u128) as Time;
+        *schedule =
+            Schedule { empty_at: now as Time + to_fill - new_depth, permit_time: self.permit_time };
+    }
+
     /// Counts the places in the queue as well as the bucket.
     fn peek(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Option<Usage> {
         let (limit, now) = (cx.limit, cx.now);
@@ -235,15 +294,16 @@ impl Control for Pace {
         }
         let size = self.size(limit).unwrap_or(1);
         let permits_in =
-            |time: Time| i128::from(time) * i128::from(limit) / i128::from(self.period);
-        let places = (i128::from(size) + permits_in(self.max_wait as Time)).min(u32::MAX.into());
+            |time: Time| (i128::from(time) * i128::from(limit)).div_euclid(self.period.into());
+        let places = (i128::from(size) + permits_in(self.max_wait as Time)).min(MAX_AMOUNT.into());
         let empty_at = self.empty_at(schedule, now).max(now as Time - self.depth(size, limit));
         let refilled = (now + self.max_wait) as Time - empty_at;
-        let left = permits_in(refilled).clamp(0, places) as u32;
+        let used = (places - permits_in(refilled)).clamp(0, MAX_AMOUNT.into()) as u64;
+        let left = (places as u64).saturating_sub(used);
         let next =
             empty_at + self.refill_time(left.saturating_add(1), limit) - self.max_wait as Time;
-        let limit = places as u32;
+        let limit = places as u64;
         let frees_at = if left < limit { next.max(0) as Nanos } else { 0 };
-        Some(Usage { limit, used: limit - left, frees_at })
+        Some(Usage { limit, used, frees_at })
     }
 }

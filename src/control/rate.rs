@@ -1,17 +1,20 @@
 //! At most so much in a window.
 
-use super::{Context, Control, End, Request, Retry, Stage, Taken, Ticket, Usage, Verdict};
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use super::{Change, Context, Control, End, Request, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
 use crate::store::{Allowance, Count, Counting, History, Lookup, Policy};
-use crate::window::{Span, TallyBucket};
+use crate::window::{CalendarWindows, Span, TallyBucket, Windows};
 
 /// A longer history is too slow to follow for each of a key's requests.
 const FEW_BUCKETS: usize = 4;
 
-pub(crate) struct Rate {
-    pub(crate) span: Span,
+pub(crate) struct Rate<W = Span> {
+    pub(crate) windows: W,
     /// The highest limit of any tier.
-    pub(crate) most: u32,
+    pub(crate) most: u64,
     pub(crate) only_failures: bool,
 }
 
@@ -21,24 +24,41 @@ impl Rate {
     pub(crate) const BUCKETS: u32 = 25;
 }
 
-impl Policy for Rate {
+impl<W: Windows> Rate<W> {
+    /// Whether what was spent at `time` counts no longer.
+    pub(crate) fn has_expired(&self, time: Nanos, now: Nanos) -> bool {
+        time < now && self.at(now, |span, now| span.expiry(time) <= now)
+    }
+
+    /// Gives `work` the span that holds at `now`, and the time to count at.
+    #[inline(always)]
+    fn at<T>(&self, now: Nanos, work: impl FnOnce(&Span, Nanos) -> T) -> T {
+        let (span, now) = self.windows.at(now);
+        work(span.borrow(), now)
+    }
+}
+
+impl<W: Windows> Policy for Rate<W> {
     type State = Count;
 
     #[inline]
     fn is_idle(&self, count: &Count, now: Nanos) -> bool {
-        count.is_empty(&self.span, now)
+        self.at(now, |span, now| count.is_empty(span, now))
     }
 
-    fn span(&self) -> Option<&Span> {
-        Some(&self.span)
+    fn span(&self, now: Nanos) -> Option<Span> {
+        self.at(now, |span, _| Some(*span))
     }
 
     fn add_batch(&self, count: &mut Count, history: &mut History, last_use: Nanos, uses: i64) {
-        count.add(history, &self.span, last_use, uses as u32);
+        self.at(last_use, |span, _| count.add(history, span, last_use, uses as u64));
     }
 
-    fn counting(&self) -> Option<Counting> {
-        Some(Counting { period: self.span.period, most: self.most })
+    fn counting(&self, now: Nanos) -> Option<Counting> {
+        self.at(now, |span, now| {
+            let window = self.windows.calendar().map(|_| (span.start(now), span.next_edge(now)));
+            Some(Counting { period: span.period, most: self.most, window })
+        })
     }
 
     fn add_counted(
@@ -46,39 +66,62 @@ impl Policy for Rate {
         count: &mut Count,
         history: &mut History,
         spent: TallyBucket,
-        _: &Lookup,
+        at: &Lookup,
     ) {
-        count.add(history, &self.span, spent.last, spent.count as u32);
+        self.at(at.now, |span, _| count.add(history, span, spent.last, spent.count));
+    }
+
+    #[cfg(feature = "state")]
+    fn save(&self, count: &mut Count, history: &mut History, now: Nanos, to: &mut Vec<(i64, u64)>) {
+        self.at(now, |span, now| {
+            to.extend(count.read(history, span, now).buckets().map(|it| (it.last as i64, it.count)))
+        });
+    }
+
+    #[cfg(feature = "state")]
+    fn restore(
+        &self,
+        count: &mut Count,
+        history: &mut History,
+        now: Nanos,
+        from: &[(i64, u64)],
+        coarse: Option<&Span>,
+    ) {
+        let buckets = from.iter().map(|&(last, count)| TallyBucket { last: last as Nanos, count });
+        self.at(now, |span, now| count.restore(history, span, now, buckets, coarse));
     }
 }
 
-impl Control for Rate {
+impl<W: Windows> Control for Rate<W> {
     const REFUSALS_LAST: bool = true;
 
     #[inline(always)]
     fn check(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
-        let Some(room) = cx.limit.checked_sub(cx.request.cost).filter(|_| cx.limit > 0) else {
+        let Some(room) = cx.limit.checked_sub(cx.cost).filter(|_| cx.limit > 0) else {
             return Verdict::Refuse(Retry::Never);
         };
+        let (span, now) = self.windows.at(cx.now);
+        let span = span.borrow();
         if cx.is_hot {
-            count.unpack(cx.history, &self.span, cx.now);
+            count.unpack(cx.history, span, now);
         }
-        if count.upper_bound() <= room.into() {
+        if count.upper_bound() <= room {
             return Verdict::Admit;
         }
-        match count.read(cx.history, &self.span, cx.now).falls_to(&self.span, room.into()) {
-            time if time <= cx.now => Verdict::Admit,
+        match count.read(cx.history, span, now).falls_to(span, room) {
+            time if time <= now => Verdict::Admit,
             time => Verdict::Refuse(Retry::At(time)),
         }
     }
 
     #[inline(always)]
     fn take(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Taken {
-        count.add(cx.history, &self.span, cx.now, cx.request.cost);
+        let (span, now) = self.windows.at(cx.now);
+        count.add(cx.history, span.borrow(), now, cx.cost);
         Taken::Now(if self.only_failures {
-            Some(Ticket::new(Stage::Final, cx.now))
+            Some(Ticket::new(Stage::Final, now))
         } else {
-            cx.request.revocable.then_some(Ticket::new(Stage::Admitted, cx.now))
+            cx.wants_ticket.then_some(Ticket::new(Stage::Admitted, now))
         })
     }
 
@@ -90,42 +133,65 @@ impl Control for Rate {
         end: End,
     ) {
         if end.earns_refund() {
-            count.remove(cx.history, &self.span, ticket.value, cx.request.cost);
+            self.change(count, cx, Change::Refund(ticket, cx.cost));
         }
+    }
+
+    #[inline]
+    fn change(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>, change: Change) {
+        self.at(cx.now, |span, now| match change {
+            Change::Spend(amount) => count.owe(cx.history, span, now, amount, cx.limit),
+            Change::Credit { amount, spent_at } if !self.has_expired(spent_at, cx.now) => {
+                count.remove_newest(cx.history, span, now, amount);
+            }
+            Change::Refund(ticket, amount) => {
+                count.remove(cx.history, span, [ticket.value, now], amount)
+            }
+            Change::Reset => **count = Count::default(),
+            _ => {}
+        });
+    }
+
+    fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
+        self.windows.calendar()
     }
 
     #[inline(always)]
     fn peek(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<Usage> {
-        if cx.request.cost == 0 {
+        let (span, now) = self.windows.at(cx.now);
+        let span = span.borrow();
+        let mut usage;
+        if cx.cost == 0 {
             // Reading forgets what has expired, which a look at the status must not do: a reload
             // may yet lengthen the period.
-            let mut copy = count.clone();
-            return Some(Usage::of(
-                copy.read(cx.history, &self.span, cx.now),
-                &self.span,
-                cx.limit,
-            ));
+            usage = Usage::of(count.clone().read(cx.history, span, now), span, cx.limit);
+        } else {
+            let tally = count.read(cx.history, span, now);
+            usage = Usage::of(tally, span, cx.limit);
+            let came_again = tally.newest().count > cx.cost;
+            if came_again && tally.older_buckets() >= FEW_BUCKETS {
+                count.unpack(cx.history, span, now);
+            }
         }
-        let tally = count.read(cx.history, &self.span, cx.now);
-        let usage = Usage::of(tally, &self.span, cx.limit);
-        let came_again = tally.newest().count > cx.request.cost.into();
-        if came_again && tally.older_buckets() >= FEW_BUCKETS {
-            count.unpack(cx.history, &self.span, cx.now);
+        if self.windows.calendar().is_some() {
+            usage.frees_at = usage.frees_at.max(span.next_edge(now));
         }
         Some(usage)
     }
 
     /// The room shrinks by a sixteenth with each loan, so near the limit there are none. A loan
     /// ends with its bucket, so that all its uses belong to one.
-    fn lend(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<(u32, Nanos)> {
-        let used = count.read(cx.history, &self.span, cx.now).total();
-        let permits = (u64::from(cx.limit).saturating_sub(used) / 16) as u32;
-        (permits / 2 >= cx.request.cost.max(1)).then(|| (permits, self.span.next_edge(cx.now)))
+    fn lend(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<(u64, Nanos)> {
+        self.at(cx.now, |span, now| {
+            let permits = cx.limit.saturating_sub(count.read(cx.history, span, now).total()) / 16;
+            (permits / 2 >= cx.cost.max(1)).then(|| (permits, span.next_edge(now)))
+        })
     }
 
-    /// A loan can't say which bucket to give a permit back to.
+    /// A loan can't say which bucket to give a permit back to, and would not see the date change.
     #[inline]
-    fn take_on_loan(&self, request: &Request<'_>) -> Option<(i64, Option<Ticket>)> {
-        (!self.only_failures && !request.revocable).then_some((request.cost.into(), None))
+    fn take_on_loan(&self, request: &Request<'_>, cost: u64) -> Option<(i64, Option<Ticket>)> {
+        let is_final = !self.only_failures && !request.revocable;
+        (is_final && self.windows.calendar().is_none()).then_some((cost as i64, None))
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::num::NonZeroU64;
 use std::pin::Pin;
 
-use super::Outcome;
+use super::{BreakerState, Outcome};
 use crate::clock::{Nanos, SECOND};
 use crate::window::{Span, Tally};
 
@@ -102,11 +102,51 @@ impl End {
     }
 }
 
-/// How full an allowance is.
+/// Something that is done to an allowance outside a decision, for a request or by an operator.
 #[derive(Clone, Copy, Debug)]
+pub(crate) enum Change {
+    /// What does not fit in the limit is owed.
+    Spend(u64),
+    /// Gives back the latest that was spent, unless what was spent at that time has expired.
+    Credit {
+        amount: u64,
+        spent_at: Nanos,
+    },
+    /// Gives back part of what a ticket took.
+    Refund(Ticket, u64),
+    /// Forgets all that was spent, and any hold.
+    Reset,
+    Hold {
+        until: Nanos,
+    },
+    Release,
+}
+
+/// An operator's look at an allowance, after any change.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Inquiry {
+    pub(crate) change: Option<Change>,
+    /// Without it, the limit is the one that the key's last request brought.
+    pub(crate) limit: Option<u64>,
+}
+
+/// What there is to say of an allowance.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Status {
+    pub(crate) usage: Option<Usage>,
+    pub(crate) held_until: Nanos,
+    pub(crate) breaker: Option<BreakerState>,
+    pub(crate) is_blind: bool,
+}
+
+/// The status from a store, or `None` if that did not answer.
+pub(crate) type RemoteStatus = Pin<Box<dyn Future<Output = Option<Status>> + Send>>;
+
+/// How full an allowance is.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Usage {
-    pub(crate) limit: u32,
-    pub(crate) used: u32,
+    pub(crate) limit: u64,
+    pub(crate) used: u64,
     /// When more becomes available, or zero if nothing is known to.
     pub(crate) frees_at: Nanos,
 }
@@ -114,16 +154,21 @@ pub(crate) struct Usage {
 impl Usage {
     /// Of a window from which all that has expired is gone.
     #[inline]
-    pub(crate) fn of(tally: &Tally, span: &Span, limit: u32) -> Self {
-        let one_less = tally.total().min(limit.into()).checked_sub(1);
+    pub(crate) fn of(tally: &Tally, span: &Span, limit: u64) -> Self {
+        let one_less = tally.total().min(limit).checked_sub(1);
         Self {
             limit,
-            used: tally.total().try_into().unwrap_or(u32::MAX),
+            used: tally.total(),
             frees_at: one_less.map_or(0, |target| tally.falls_to(span, target)),
         }
     }
 
-    pub(crate) fn remaining(&self) -> u32 {
+    /// Nothing is left of an allowance while it is held.
+    pub(crate) fn held_until(self, time: Nanos) -> Self {
+        Self { used: self.used.max(self.limit), frees_at: time, ..self }
+    }
+
+    pub(crate) fn remaining(&self) -> u64 {
         self.limit.saturating_sub(self.used)
     }
 }

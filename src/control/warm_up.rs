@@ -3,7 +3,7 @@
 //! Idle time fills a store of tokens and traffic drains it. The fuller the store, the colder the
 //! service is taken to be. Sentinel does its sums once a second; this does them once a period.
 
-use super::{Context, Control, End, Taken, Ticket, Usage, Verdict};
+use super::{Change, Context, Control, End, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
 use crate::store::{Allowance, Extension, Room, Wrapper};
 
@@ -34,8 +34,8 @@ impl Extension for Warmth {
 }
 
 impl<C> WarmUp<C> {
-    fn limit(&self, warmth: &mut Warmth, full_limit: u32, now: Nanos) -> u32 {
-        let rate = f64::from(full_limit);
+    fn limit(&self, warmth: &mut Warmth, full_limit: u64, now: Nanos) -> u64 {
+        let rate = full_limit as f64;
         let periods = self.time as f64 / self.period as f64;
         let warm_below = ((periods * rate).trunc() / (COLD_FACTOR - 1.0)).trunc();
         let capacity = warm_below + (2.0 * periods * rate / (1.0 + COLD_FACTOR)).trunc();
@@ -66,7 +66,7 @@ impl<C> WarmUp<C> {
             return full_limit;
         }
         let slope = (COLD_FACTOR - 1.0) / rate / (capacity - warm_below);
-        (1.0 / ((warmth.tokens - warm_below) * slope + 1.0 / rate)).next_up() as u32
+        (1.0 / ((warmth.tokens - warm_below) * slope + 1.0 / rate)).next_up() as u64
     }
 }
 
@@ -89,7 +89,7 @@ impl<C: Control> Control for WarmUp<C> {
 
     fn take(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Taken {
         if let Some(warmth) = allowance.extend::<Warmth>(Room::Nothing) {
-            warmth.passed += u64::from(cx.request.cost);
+            warmth.passed += cx.cost;
         }
         self.inner.take(allowance, cx)
     }
@@ -102,6 +102,14 @@ impl<C: Control> Control for WarmUp<C> {
         end: End,
     ) {
         self.inner.release(it, cx, ticket, end);
+    }
+
+    fn change(&self, it: &mut Allowance<C::State>, cx: &mut Context<'_>, change: Change) {
+        self.inner.change(it, cx, change);
+    }
+
+    fn change_limit(&self, state: &mut C::State, limits: [u64; 2], now: Nanos) {
+        self.inner.change_limit(state, limits, now);
     }
 
     fn peek(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Option<Usage> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::chain::Gate;
 use super::cluster::Ledger;
@@ -59,7 +60,7 @@ impl ActiveRule {
     /// Whether it may have counted anything that should outlast its removal.
     pub(super) fn has_state(&self) -> bool {
         matches!(self.rule.kind(), RuleKind::Rate | RuleKind::InFlight | RuleKind::Breaker)
-            && self.has_matched.iter().any(Flag::is_raised)
+            && (self.has_matched.iter().any(Flag::is_raised) || self.state.was_set.is_raised())
     }
 
     pub(super) fn sum(&self, count: impl Fn(&RuleCounts) -> u64) -> u64 {
@@ -81,6 +82,14 @@ impl ActiveRule {
                 let (rule, resource) = names();
                 let event = Event::Breaker(BreakerEvent { rule, resource, state: new });
                 if !state.changes.allows(now, 10) {
+                    return self.events.send(&event);
+                }
+                event
+            }
+            Notice::Held(time) => {
+                let event =
+                    Event::Held { rule: self.name.clone(), time: Duration::from_nanos(time) };
+                if !state.holds.allows(now, 10) {
                     return self.events.send(&event);
                 }
                 event
@@ -136,7 +145,7 @@ impl ActiveRule {
         if self.state.has_unheld_slots.is_raised() {
             report(DiagnosticKind::SlotNotHeld, SLOT_NOT_HELD);
         }
-        if self.rule.kind() == RuleKind::System && self.gate.status(0, now).is_blind {
+        if self.rule.kind() == RuleKind::System && self.gate.status(now).is_blind {
             let message = "The signal can no longer be read, so its last value stands.";
             report(DiagnosticKind::SignalUnreadable, message);
         }
@@ -144,6 +153,18 @@ impl ActiveRule {
             report(DiagnosticKind::KeyTableFull, TABLE_FULL);
         }
 
+        let numbers = self.rule.limit().map(|limit| [&limit.named_amount, &limit.cost]);
+        for (number, is_seen) in numbers.into_iter().flatten().zip(&self.state.has_seen_numbers) {
+            if let Some(name) = number
+                && self.has_matched[0].is_raised()
+                && !is_seen.is_raised()
+            {
+                report(
+                    DiagnosticKind::NumberMissing,
+                    &format!("No request so far has had the number {name:?}."),
+                );
+            }
+        }
         let lacked = self.sum(|counts| counts.lacked_key.load(Relaxed));
         if lacked == 0 || !self.selector.reads_keys() {
             return;

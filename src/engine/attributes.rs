@@ -12,6 +12,9 @@ pub(crate) trait Attributes {
     /// Passes each value that the request gives for `key` to `each`.
     fn values(&self, key: &Key, each: impl FnMut(Value<'_>));
 
+    /// A named number, if the request has it.
+    fn number(&self, name: &str) -> Option<u64>;
+
     fn wants_quota(&self) -> bool {
         false
     }

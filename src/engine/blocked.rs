@@ -8,7 +8,7 @@ use super::Quota;
 use super::chain::Refusal;
 use super::plan::Plan;
 use crate::clock::Nanos;
-use crate::control::{Notice, Retry};
+use crate::control::{Notice, Outcome, Retry};
 use crate::rule::RuleKind;
 use crate::stats::Observation;
 
@@ -67,8 +67,17 @@ impl Blocked {
         self.plan.rule(self.refusal.binding).rule.kind()
     }
 
+    /// The default outcome of a result. A refusal further in says nothing of the call.
+    pub(super) fn outcome_of<T, E: 'static>(result: &Result<T, E>) -> Outcome {
+        match result {
+            Ok(_) => Outcome::Success,
+            Err(error) if Self::is_in(error) => Outcome::Ignored,
+            Err(_) => Outcome::Exception,
+        }
+    }
+
     /// Whether an error is a refusal, as it is or in a box.
-    pub(super) fn is_in(error: &dyn Any) -> bool {
+    fn is_in(error: &dyn Any) -> bool {
         error.is::<Self>()
             || error
                 .downcast_ref::<Box<dyn Error + Send + Sync>>()

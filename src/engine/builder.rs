@@ -6,8 +6,10 @@ use super::events::EventBus;
 use super::plan_cache::Plans;
 use super::registry::Registry;
 use super::rule_set::Services;
+#[cfg(feature = "state")]
+use super::state::StateFile;
 use crate::clock::Clock;
-use crate::rule::{IntoRules, RuleError, Rules};
+use crate::rule::{Input, IntoRules, RuleError, Rules};
 use crate::store::Budget;
 use crate::window::Geometry;
 
@@ -17,12 +19,14 @@ use crate::window::Geometry;
 pub struct SentinelBuilder {
     rules: Result<Rules, RuleError>,
     clock: Option<Clock>,
-    keys: Vec<String>,
+    inputs: Vec<Input>,
     max_resources: usize,
     max_key_memory: usize,
     short_window: Geometry,
     #[cfg(feature = "redis")]
     redis: Option<crate::cluster::RedisStore>,
+    #[cfg(feature = "state")]
+    state_file: Option<std::path::PathBuf>,
 }
 
 impl Sentinel {
@@ -40,12 +44,14 @@ impl Sentinel {
         SentinelBuilder {
             rules: rules.into_rules(),
             clock: None,
-            keys: Vec::new(),
+            inputs: Vec::new(),
             max_resources: 10_000,
             max_key_memory: 256_000_000,
             short_window: Geometry::default(),
             #[cfg(feature = "redis")]
             redis: None,
+            #[cfg(feature = "state")]
+            state_file: None,
         }
     }
 }
@@ -61,8 +67,18 @@ impl SentinelBuilder {
     /// give a value with [`Call::key`].
     ///
     /// [`Call::key`]: crate::Call::key
-    pub fn key(mut self, name: impl Into<String>) -> Self {
-        self.keys.push(name.into());
+    pub fn key(self, name: impl Into<String>) -> Self {
+        self.input(Input::Key(name.into()))
+    }
+
+    /// Registers a name that rules may use as their [cost](crate::Limit::cost) or their
+    /// [amount](crate::Limit::amount), and that callers give with [`Call::number`](crate::Call::number).
+    pub fn number(self, name: impl Into<String>) -> Self {
+        self.input(Input::Number(name.into()))
+    }
+
+    pub(crate) fn input(mut self, input: Input) -> Self {
+        self.inputs.push(input);
         self
     }
 
@@ -102,14 +118,32 @@ impl SentinelBuilder {
         self
     }
 
+    /// Keeps the counts and holds in a file, so that they survive a restart. Time spent down counts.
+    ///
+    /// [`build`](Self::build) reads the file if it is there. A thread then writes it now and then, and
+    /// once more when the engine is dropped. The file holds no value of any key.
+    #[cfg(feature = "state")]
+    pub fn state_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+        self.state_file = Some(path.into());
+        self
+    }
+
     /// Makes the engine.
     ///
     /// # Errors
     ///
-    /// If a rule is invalid, or needs a key or a store that was not given.
+    /// If a rule is invalid, or needs a key, a number or a store that was not given. Also if the state
+    /// file is damaged or can't be written; it is then left as it is.
     pub fn build(self) -> Result<Sentinel, RuleError> {
         let rules = self.rules?;
         let (clock, events) = (self.clock.unwrap_or_default(), Arc::<EventBus>::default());
+        #[cfg(feature = "state")]
+        let mut clock = clock;
+        #[cfg(feature = "state")]
+        let state_file = self
+            .state_file
+            .map(|path| StateFile::open(&path, &mut clock, events.clone()))
+            .transpose()?;
         #[cfg(feature = "redis")]
         let link =
             self.redis.map(|store| super::cluster::connect(store, &clock, &events)).transpose()?;
@@ -120,8 +154,10 @@ impl SentinelBuilder {
         let engine = Engine::new(
             Plans::new(clock, resources, events.clone()),
             Services { budget: Budget::new(self.max_key_memory).into(), events, link },
-            Provided::new(self.keys),
+            Provided::new(self.inputs),
         );
+        #[cfg(feature = "state")]
+        let engine = engine.with_state_file(state_file);
         engine.install(rules)?;
         Ok(Sentinel(Arc::new(engine)))
     }

@@ -27,18 +27,33 @@ pub struct Call<'a> {
     may_wait: bool,
     wants_quota: bool,
     /// Not a `SmallVec`, which would be copied at each step of building the call.
-    first_keys: [Option<NamedKey<'a>>; 3],
-    more_keys: Vec<NamedKey<'a>>,
+    first_inputs: [Option<Input<'a>>; 3],
+    more_inputs: Vec<Input<'a>>,
     client_ip: Option<Address>,
 }
 
-type NamedKey<'a> = (&'a str, &'a [u8]);
+type Input<'a> = (&'a str, Given<'a>);
+
+#[derive(Clone, Copy)]
+enum Given<'a> {
+    Key(&'a [u8]),
+    Number(u64),
+}
 
 impl<'a> Call<'a> {
     #[inline]
     pub(super) fn new(engine: &'a Engine, resource: &'a str) -> Self {
-        let (may_wait, wants_quota, first_keys, more_keys, client_ip) = Default::default();
-        Self { engine, resource, cost: 1, may_wait, wants_quota, first_keys, more_keys, client_ip }
+        let (may_wait, wants_quota, first_inputs, more_inputs, client_ip) = Default::default();
+        Self {
+            engine,
+            resource,
+            cost: 1,
+            may_wait,
+            wants_quota,
+            first_inputs,
+            more_inputs,
+            client_ip,
+        }
     }
 
     /// Sets how much the call spends of each rate. The default is 1.
@@ -50,11 +65,27 @@ impl<'a> Call<'a> {
 
     /// Gives the value of a [named key](Key::named), as text or bytes.
     #[inline]
-    pub fn key(mut self, name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        let key = (name, value.as_ref());
-        match &mut self.first_keys {
-            [free @ None, ..] | [_, free @ None, _] | [.., free @ None] => *free = Some(key),
-            _ => self.more_keys = [self.more_keys, vec![key]].concat(),
+    pub fn key(self, name: &'a str, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.with((name, Given::Key(value.as_ref())))
+    }
+
+    /// Gives a named number, which a rule may take as its [cost](crate::Limit::cost) or its
+    /// [amount](crate::Limit::amount).
+    #[inline]
+    pub fn number(self, name: &'a str, number: u64) -> Self {
+        self.with((name, Given::Number(number)))
+    }
+
+    #[inline(always)]
+    fn inputs(&self) -> impl DoubleEndedIterator<Item = &Input<'a>> {
+        self.first_inputs.iter().flatten().chain(&self.more_inputs)
+    }
+
+    #[inline(always)]
+    fn with(mut self, input: Input<'a>) -> Self {
+        match &mut self.first_inputs {
+            [free @ None, ..] | [_, free @ None, _] | [.., free @ None] => *free = Some(input),
+            _ => self.more_inputs = [self.more_inputs, vec![input]].concat(),
         }
         self
     }
@@ -121,11 +152,7 @@ impl<'a> Call<'a> {
         self,
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> impl Future<Output = Result<Result<T, E>, Blocked>> {
-        self.run_with(work, |result| match result {
-            Ok(_) => Outcome::Success,
-            Err(error) if Blocked::is_in(error) => Outcome::Ignored,
-            Err(_) => Outcome::Exception,
-        })
+        self.run_with(work, Blocked::outcome_of)
     }
 
     /// Like [`run`](Self::run), with `classify` to tell the outcome from the result.
@@ -151,11 +178,8 @@ impl<'a> Call<'a> {
         classify: impl FnOnce(&T) -> Outcome,
     ) -> Result<T, Blocked> {
         let mut entry = self.enter_async().await?;
-        entry.set_outcome(None);
         // A panic drops the entry as it unwinds from here, even if it is caught further out.
-        let result = work.await;
-        entry.set_outcome(Some(classify(&result)));
-        Ok(result)
+        Ok(entry.run_with(work, classify).await)
     }
 }
 
@@ -175,6 +199,13 @@ impl Attributes for Call<'_> {
         self.may_wait
     }
 
+    fn number(&self, wanted: &str) -> Option<u64> {
+        self.inputs().rev().find_map(|(name, given)| match given {
+            Given::Number(number) if *name == wanted => Some(*number),
+            _ => None,
+        })
+    }
+
     #[inline]
     fn wants_quota(&self) -> bool {
         self.wants_quota
@@ -184,8 +215,10 @@ impl Attributes for Call<'_> {
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         match (key, self.client_ip) {
             (Key::Named(wanted), _) => {
-                for (name, value) in self.first_keys.iter().flatten().chain(&self.more_keys) {
-                    if name == wanted {
+                for (name, given) in self.inputs() {
+                    if let Given::Key(value) = given
+                        && name == wanted
+                    {
                         each(Value::Text(value));
                     }
                 }

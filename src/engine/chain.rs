@@ -4,20 +4,19 @@
 //! holds the lock. It spends only if all agreed. So a refusal spends nothing, and no refusal rests
 //! on a permit that another rule's refusal then gives back.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::permits::{Claim, Extras, Permit, Permits, Threads};
+use super::upkeep::Upkeep;
 use crate::clock::Nanos;
-use crate::control::{BreakerState, End, Notice, Request, Retry, Usage, Verdict};
+use crate::control::{End, Notice, Request, Retry, Usage, Verdict};
 use crate::rule::Methods;
 use crate::store::Batch;
-use crate::window::Span;
 
 /// A control and its table, behind one interface for all kinds.
-pub(super) trait Gate: Send + Sync {
+pub(super) trait Gate: Upkeep {
     /// Answers the chain exactly once.
     fn pass(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>);
 
@@ -26,7 +25,7 @@ pub(super) trait Gate: Send + Sync {
         &self,
         batch: &Batch,
         key: u64,
-        limit_and_cost: (u32, u32),
+        limit_and_cost: (u64, u64),
         now: Nanos,
         quota: Option<&mut Option<Usage>>,
     ) -> Option<Verdict>;
@@ -38,33 +37,6 @@ pub(super) trait Gate: Send + Sync {
         request: &Request<'_>,
         end: End,
     ) -> Option<Notice>;
-
-    fn status(&self, limit: u32, now: Nanos) -> GateStatus;
-
-    /// The number of keys, and how often one had no room, if the rule has a key.
-    fn census(&self) -> Option<(u64, u64)>;
-
-    /// Sweeps one more part of the table if that is due, and says whether it did.
-    fn sweep(&self, now: Nanos) -> bool;
-
-    /// Frees the keys of up to so many shards, and says whether there were any.
-    fn clear(&self, shards: usize) -> bool;
-
-    /// For a rate in a window: that, and the highest limit of any tier.
-    fn rate(&self) -> Option<(Span, u32)>;
-
-    /// Fits the table to the rule's next version.
-    fn hand_over(&self, next: &dyn Gate, now: Nanos);
-
-    /// For the rule's next version to take over.
-    fn table(&self) -> Arc<dyn Any + Send + Sync>;
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct GateStatus {
-    pub(super) usage: Option<Usage>,
-    pub(super) breaker: Option<BreakerState>,
-    pub(super) is_blind: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -206,7 +178,7 @@ impl<'a> Chain<'a> {
             }
             return;
         }
-        let tightness = |usage: Usage| (u32::MAX - usage.remaining(), usage.frees_at);
+        let tightness = |usage: Usage| (u64::MAX - usage.remaining(), usage.frees_at);
         let quota = &mut self.extras().quota;
         if quota.is_none_or(|(_, other)| tightness(usage) >= tightness(other)) {
             *quota = Some((position, usage));

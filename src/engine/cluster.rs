@@ -69,7 +69,7 @@ mod absent {
     use std::sync::Arc;
 
     use crate::control::Rate;
-    use crate::rule::Identity;
+    use crate::rule::{Identity, LimitSpec};
 
     pub(crate) enum Link {}
     pub(crate) enum Ledger {}
@@ -79,14 +79,14 @@ mod absent {
         pub(crate) fn all(
             link: &Link,
             _: u64,
-            _: &[(&Identity<'_>, u32, Option<&Self>)],
+            _: &[(&Identity<'_>, &LimitSpec, Option<&Self>)],
         ) -> Vec<Arc<Self>> {
             match *link {}
         }
     }
 
     impl Cluster {
-        pub(crate) fn wrap(_: Rate, ledger: &Ledger) -> Rate {
+        pub(crate) fn wrap<W>(_: Rate<W>, ledger: &Ledger) -> Rate<W> {
             match *ledger {}
         }
     }

@@ -15,13 +15,15 @@ use super::rule_set::{RuleSet, Services};
 use super::selector::Subject;
 use super::{Attributes, Blocked, Entry, Name};
 use crate::clock::{Nanos, SECOND};
-use crate::control::{Attached, Notice, Request, Verdict};
-use crate::rule::{Fault, Key, KeyValue, Rule, RuleError, Rules};
+use crate::control::{Notice, Request, Verdict};
+use crate::rule::{DEFAULT_IPV6_PREFIX, Fault, Input, KeyValue, Rule, RuleError, Rules};
 use crate::store::COMMON_KEY;
 use crate::sync::Mutex;
 
 /// How many tables one request asks whether they are due.
 const MAX_TABLES_FOR_A_SWEEP: usize = 64;
+
+type KeyValues = SmallVec<[(u16, KeyValue); 2]>;
 
 /// Aligned, so that cloning a [`Sentinel`](super::Sentinel) does not write to a line that requests
 /// read.
@@ -35,6 +37,8 @@ pub(super) struct Engine {
     /// Locked for the whole of a reload.
     pub(super) provided: Mutex<Provided>,
     pub(super) reload_failures: AtomicU64,
+    #[cfg(feature = "state")]
+    pub(super) state_file: Option<super::state::StateFile>,
 }
 
 #[derive(Default)]
@@ -46,7 +50,9 @@ struct SweepTurn {
 
 /// What the application has provided, which any rules must make do with.
 pub(super) struct Provided {
-    pub(super) keys: HashSet<String>,
+    pub(super) inputs: HashSet<Input>,
+    /// How many bits of an IPv6 address make a client for the layers.
+    pub(super) ipv6_prefix: u8,
     can_wait: bool,
     /// Kept so that a reload frees it, and not whichever request lets go of it last.
     replaced: Option<Arc<RuleSet>>,
@@ -61,22 +67,19 @@ pub(crate) struct Undecided {
 }
 
 impl Provided {
-    pub(super) fn new(keys: Vec<String>) -> Self {
-        Self { keys: keys.into_iter().collect(), can_wait: true, replaced: None }
+    pub(super) fn new(inputs: Vec<Input>) -> Self {
+        Self {
+            inputs: inputs.into_iter().collect(),
+            ipv6_prefix: DEFAULT_IPV6_PREFIX,
+            can_wait: true,
+            replaced: None,
+        }
     }
 
     fn check<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<(), RuleError> {
         let check = |rule: &Rule| {
-            for (field, key) in rule.keys() {
-                if let Key::Named(name) = key
-                    && !self.keys.contains(name)
-                {
-                    let problem = format!(
-                        "names the key {name:?}, which is not registered; \
-                         add `.key({name:?}, ..)` to the builder"
-                    );
-                    return Err(Fault::new(field, problem));
-                }
+            if let Some((field, input)) = rule.inputs().find(|(_, it)| !self.inputs.contains(it)) {
+                return Err(Fault::new(field, input.missing_from("builder")));
             }
             let problem = "makes requests wait, which a service wrapped with `for_requests` can't \
                            do; use `for_waiting_requests`";
@@ -92,7 +95,25 @@ impl Engine {
     pub(super) fn new(plans: Plans, services: Services, provided: Provided) -> Self {
         let (sweeps_at, sweep_turn, reload_failures) = Default::default();
         let provided = Mutex::new(provided);
-        Self { plans, services, sweeps_at, sweep_turn, provided, reload_failures }
+        Self {
+            plans,
+            services,
+            sweeps_at,
+            sweep_turn,
+            provided,
+            reload_failures,
+            #[cfg(feature = "state")]
+            state_file: None,
+        }
+    }
+
+    /// This comes before the first rules.
+    #[cfg(feature = "state")]
+    pub(super) fn with_state_file(self, state_file: Option<super::state::StateFile>) -> Self {
+        if let Some(file) = &state_file {
+            self.plans.set_rules(RuleSet::empty(file.key_hasher()).into());
+        }
+        Self { state_file, ..self }
     }
 
     #[inline]
@@ -123,7 +144,7 @@ impl Engine {
             None => plan.steps.list.is_empty().then_some(Verdict::Admit),
         };
         match verdict {
-            Some(Verdict::Admit) => Ok(Entry::started(plan, now, attributes.cost(), quota)),
+            Some(Verdict::Admit) => Ok(Entry::started(plan, now, quota)),
             Some(Verdict::Refuse(retry)) => {
                 Err(Undecided { plan, now, refusal: Some(Refusal::by(0, retry, quota)) })
             }
@@ -140,22 +161,24 @@ impl Engine {
         if let Some(refusal) = refusal {
             return Err(Blocked::record(plan, refusal, now));
         }
-        let cost = attributes.cost();
+        let cost = attributes.cost().into();
         let (steps, method, may_wait) = (&*plan.steps, attributes.method(), attributes.may_wait());
 
         // Keys are read first, because the application's closures must not run under a lock.
         let mut claims = SmallVec::<[Claim; 16]>::new();
-        let mut attached = None;
+        let mut key_values = KeyValues::new();
         for (at, (step, rule)) in steps.list.iter().zip(&steps.rules).enumerate() {
             if !step.methods.overlaps(method) {
                 continue;
             }
-            let allowance = match rule.plain_limit {
-                Some(limit) if rule.is_proven.is_raised() => Some((COMMON_KEY, limit)),
-                _ => self.select(&plan, at, attributes, &mut attached),
+            let claim = match rule.plain_limit {
+                Some(limit) if rule.is_proven.is_raised() => {
+                    Some(Claim::new(COMMON_KEY, limit, cost, at as u16))
+                }
+                _ => self.select(&plan, at, attributes, &mut key_values),
             };
-            if let Some((key, limit)) = allowance {
-                claims.push(Claim { key, limit, step: at as u16, in_overflow: false });
+            if let Some(claim) = claim {
+                claims.push(claim);
             }
         }
 
@@ -163,23 +186,26 @@ impl Engine {
             may_wait,
             revocable: may_wait && steps.waits.overlaps(method),
             wants_quota: attributes.wants_quota(),
-            attached: attached.as_ref(),
-            ..Request::new(now, cost, plan.resource_id())
+            key_values: &key_values,
+            ..Request::new(now, plan.resource_id())
         };
-        let mut entry = Entry::undecided(plan, now, cost);
+        let mut entry = Entry::undecided(plan, now);
         entry.decide(&request, &claims)?;
+        if !key_values.is_empty() {
+            entry.keep_key_values(key_values);
+        }
         Ok(entry)
     }
 
-    /// The key and the limit of the allowance that a request falls under, if the rule applies.
+    /// The request's claim on the allowance that it falls under, if the rule applies.
     #[inline]
     fn select(
         &self,
         plan: &Plan,
         at: usize,
         attributes: &impl Attributes,
-        attached: &mut Option<Attached>,
-    ) -> Option<(u64, u32)> {
+        key_values: &mut KeyValues,
+    ) -> Option<Claim> {
         let StepRule { active, counts, is_proven, .. } = &plan.steps.rules[at];
         let is_related = plan.steps.list[at].role == Role::Count;
         active.has_matched[usize::from(is_related)].raise();
@@ -193,7 +219,7 @@ impl Engine {
         // Related traffic counts whoever sends it: the tests choose who is refused.
         let found = active.selector.select(&subject, !is_related, value.as_mut());
         if let Some(value) = value.filter(|_| !found.is_lumped) {
-            attached.get_or_insert_default().key_values.push((at as u16, value));
+            key_values.push((at as u16, value));
         }
 
         if found.lacks_key {
@@ -205,7 +231,16 @@ impl Engine {
         if found.is_lumped && active.state.has_lumped_requests.raise() {
             plan.report(&[(at as u16, Notice::KeyMissing)], self.now());
         }
-        found.allowance
+        let (key, limit) = found.allowance?;
+        let mut claim = Claim::new(key, limit, attributes.cost().into(), at as u16);
+        if active.selector.reads_numbers() {
+            let numbers @ [limit, cost] = active.selector.numbers(attributes);
+            (claim.limit, claim.cost) = (limit.unwrap_or(claim.limit), cost.unwrap_or(claim.cost));
+            for (number, is_seen) in numbers.iter().zip(&active.state.has_seen_numbers) {
+                _ = number.is_some() && is_seen.raise();
+            }
+        }
+        Some(claim)
     }
 
     /// Sweeps one part of one table. So expired keys are freed even if their rule gets no more
@@ -246,13 +281,15 @@ impl Engine {
         let mut provided = self.provided.lock();
         provided.check(rules.iter())?;
         let old = self.plans.rules();
-        let new = Arc::new(old.next(rules, &self.services, self.now())?);
+        let new = Arc::new(old.next(rules, &self.services, &self.plans.clock)?);
         let before: HashMap<_, _> = old.with_tables().map(|it| (it.state.rank, it)).collect();
         for active in &new.rules {
             if let Some(before) = before.get(&active.state.rank) {
                 before.gate.hand_over(&*active.gate, self.now());
             }
         }
+        #[cfg(feature = "state")]
+        self.state_file.as_ref().inspect(|file| file.follow(&new));
         self.plans.set_rules(new.clone());
 
         let kept: HashSet<_> = new.with_tables().map(|active| active.state.rank).collect();

@@ -25,6 +25,8 @@ pub enum DiagnosticKind {
     RuleStreamEnded,
     /// Redis is away, and cluster rules are decided locally.
     StoreUnreachable,
+    /// The state file could not be written the last time.
+    StateNotSaved,
     /// A cluster rule has met a call that can't wait for Redis.
     CannotWait,
     /// A system rule can no longer read the load or the CPU use.
@@ -48,6 +50,8 @@ pub enum DiagnosticKind {
     KeyTableFull,
     /// Requests lack a rule's key.
     KeyMissing,
+    /// No request has had a number that a rule reads, or one is settled that no rule reads.
+    NumberMissing,
     /// No request has matched a rule.
     NeverMatched,
 }

@@ -8,6 +8,7 @@ use super::wait::wait;
 use super::{Blocked, DiagnosticKind, Quota};
 use crate::clock::{Clock, Nanos};
 use crate::control::{End, Notice, Outcome, Request, Stage, Usage};
+use crate::rule::KeyValue;
 use crate::stats::Observation;
 
 /// An admitted call. Dropping it ends the call, on any thread.
@@ -33,10 +34,9 @@ use crate::stats::Observation;
 /// ```
 #[must_use = "the call ends when the entry is dropped"]
 pub struct Entry {
-    plan: Arc<Plan>,
+    pub(super) plan: Arc<Plan>,
     /// When the call started or may start. Once it has responded, its response time.
     time: Nanos,
-    cost: u32,
     pub(super) stage: Stage,
     /// `None` stands for a cancelled call.
     outcome: Option<Outcome>,
@@ -48,24 +48,16 @@ impl Entry {
     /// An entry that has started and holds no permit. Going through `start` would add a tenth to
     /// the cost of such a call.
     #[inline(always)]
-    pub(super) fn started(plan: Arc<Plan>, now: Nanos, cost: u32, quota: Option<Usage>) -> Self {
+    pub(super) fn started(plan: Arc<Plan>, now: Nanos, quota: Option<Usage>) -> Self {
         plan.recorder.record(Observation::Pass, now, true);
         let (stage, outcome) = (Stage::Started, Some(Outcome::Success));
-        Self {
-            plan,
-            time: now,
-            cost,
-            stage,
-            outcome,
-            is_presumed: true,
-            held: Permits::only(quota),
-        }
+        Self { plan, time: now, stage, outcome, is_presumed: true, held: Permits::only(quota) }
     }
 
     #[inline(always)]
-    pub(super) fn undecided(plan: Arc<Plan>, now: Nanos, cost: u32) -> Self {
+    pub(super) fn undecided(plan: Arc<Plan>, now: Nanos) -> Self {
         let (stage, outcome) = (Stage::Admitted, Some(Outcome::Success));
-        Self { plan, time: now, cost, stage, outcome, is_presumed: true, held: Permits::default() }
+        Self { plan, time: now, stage, outcome, is_presumed: true, held: Permits::default() }
     }
 
     /// Takes what the claims ask for, and starts the call unless it must wait.
@@ -97,6 +89,30 @@ impl Entry {
         self.set_outcome(Some(outcome));
     }
 
+    /// Runs `work`, and records how it went as [`Call::run`](crate::Call::run) does. The call goes on
+    /// until the entry is dropped, so it can still be [settled](Self::settle).
+    ///
+    /// # Errors
+    ///
+    /// Those of `work`.
+    pub async fn run<T, E: 'static>(
+        &mut self,
+        work: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.run_with(work, Blocked::outcome_of).await
+    }
+
+    pub(super) async fn run_with<T>(
+        &mut self,
+        work: impl IntoFuture<Output = T>,
+        classify: impl FnOnce(&T) -> Outcome,
+    ) -> T {
+        self.set_outcome(None);
+        let result = work.await;
+        self.set_outcome(Some(classify(&result)));
+        result
+    }
+
     /// The quota with least left after this call, if [`Call::with_quota`](crate::Call::with_quota)
     /// asked for it and a limit applies.
     #[inline]
@@ -112,7 +128,7 @@ impl Entry {
     /// Dropping the future withdraws the request.
     pub(crate) async fn wait(mut self, wants_quota: bool) -> Result<Self, Blocked> {
         let (plan, steps) = (&self.plan, &*self.plan.steps);
-        let request = Request::new(self.time, self.cost, plan.resource_id());
+        let request = Request::new(self.time, plan.resource_id());
         let request = Request { may_wait: true, revocable: true, wants_quota, ..request };
         let place = (&*steps.list, &*steps.threads, &steps.clock);
         let report = |notices: &_, now| plan.report(notices, now);
@@ -179,6 +195,16 @@ impl Entry {
         self.held.extras(&self.plan.steps.threads)
     }
 
+    /// Only a request that has waited or has reservations can need them.
+    pub(super) fn keep_key_values(
+        &mut self,
+        key_values: impl IntoIterator<Item = (u16, KeyValue)>,
+    ) {
+        if let Some(extras) = &mut self.held.extras {
+            extras.key_values.extend(key_values);
+        }
+    }
+
     /// Has the rules leave so much out of the response time.
     pub(crate) fn excuse(&mut self, time: Nanos) {
         if time > 0 {
@@ -199,7 +225,7 @@ impl Entry {
         let Some(Extras { judges, judged_at, .. }) = self.held.extras.as_deref() else { return };
         for permit in judges {
             let end = End::Failed { judged_at: *judged_at };
-            let notice = self.plan.release(permit, now, self.cost, end);
+            let notice = self.plan.release(permit, &[], now, end);
             self.plan.report(notice.as_slice(), now);
         }
     }
@@ -262,7 +288,8 @@ impl Entry {
     #[inline(always)]
     fn release(&mut self, stage: Stage, now: Nanos, end: End) {
         let plan = &*self.plan;
-        let release = |permit: &Permit| plan.release(permit, now, self.cost, end);
+        let release =
+            |permit: &Permit, key_values: &[_]| plan.release(permit, key_values, now, end);
         while let Some(notice) = self.held.remove_due(stage, release) {
             plan.report(&[notice], now);
         }

@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_channel::mpsc;
 use futures_core::Stream;
@@ -31,6 +32,20 @@ pub enum Event {
     },
     /// A breaker has changed its state.
     Breaker(BreakerEvent),
+    /// An allowance is held: by a lock-out, an upstream's `Retry-After` or an operator.
+    #[non_exhaustive]
+    Held {
+        /// The name of the rule.
+        rule: Arc<str>,
+        /// For how long.
+        time: Duration,
+    },
+    /// An operator has reset or released an allowance.
+    #[non_exhaustive]
+    Released {
+        /// The name of the rule.
+        rule: Arc<str>,
+    },
     /// New rules are in force.
     #[non_exhaustive]
     Reloaded {
@@ -73,6 +88,8 @@ impl Event {
                 BreakerState::Open => tracing::warn!(?rule, ?resource, %state, "a breaker opened"),
                 _ => tracing::info!(?rule, ?resource, %state, "a breaker changed its state"),
             },
+            Self::Held { rule, time } => tracing::info!(?rule, ?time, "an allowance is held"),
+            Self::Released { rule } => tracing::info!(?rule, "an allowance was reset or released"),
             Self::Reloaded { rules } => tracing::info!(rules, "reloaded the rules"),
             Self::RedisConnected => tracing::info!("connected to Redis"),
             Self::RedisAway { cause } => {

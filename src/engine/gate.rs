@@ -1,22 +1,17 @@
 //! How any control is run on its rule's table: by a thread's loan, or else under the lock.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use super::chain::{Chain, Gate, GateStatus, Step};
-use super::permits::{Claim, Permit};
+use super::chain::{Chain, Gate, Step};
+use super::permits::{Claim, Permit, Reservation};
 use crate::clock::Nanos;
 use crate::control::{
-    Context, Control, End, Notice, Request, Retry, Stage, Taken, Ticket, Usage, Verdict,
+    Change, Context, Control, End, Notice, Request, Retry, Stage, Taken, Ticket, Usage, Verdict,
 };
-use crate::store::{
-    Allowance, Batch, COMMON_KEY, Loan, Loans, Lookup, Place, SWEEP_EVERY, Spent, Table, Terms,
-    Visit,
-};
-use crate::window::{Span, is_too_coarse};
+use crate::store::{Allowance, Batch, Loan, Loans, Lookup, Place, Spent, Table, Terms, Visit};
 
 /// For visits that no control asks the resource of.
-const NO_RESOURCE: usize = usize::MAX;
+pub(super) const NO_RESOURCE: usize = usize::MAX;
 
 pub(super) struct ControlGate<C: Control> {
     pub(super) control: C,
@@ -24,8 +19,14 @@ pub(super) struct ControlGate<C: Control> {
     pub(super) is_keyed: bool,
     pub(super) max_keys: u32,
     pub(super) version: u64,
-    /// False for a rule that relates to other traffic, since only some of its requests spend.
+    /// False for a rule that must see each request, or only some of whose requests spend.
     pub(super) may_lend: bool,
+    /// The rule's own amount, and whether a key may have another from one request to the next.
+    pub(super) limit: u64,
+    pub(super) limit_varies: bool,
+    pub(super) lock_out: Option<Nanos>,
+    /// Whether an admitted request gets a [`Reservation`].
+    pub(super) follows_up: bool,
 }
 
 /// Whether most of a thread's requests are for one allowance, and whether it may then borrow.
@@ -37,18 +38,18 @@ enum Heat {
 }
 
 /// An allowance under its lock, with the request that is at it.
-struct Locked<'a, C: Control> {
+pub(super) struct Locked<'a, C: Control> {
     control: &'a C,
     claim: &'a Claim,
-    allowance: &'a mut Allowance<C::State>,
+    pub(super) allowance: &'a mut Allowance<C::State>,
     loans: Option<&'a mut Loans>,
-    cx: Context<'a>,
+    pub(super) cx: Context<'a>,
 }
 
 impl<C: Control> Locked<'_, C> {
     /// Calls back those of the allowance's loans that `is_due` picks, and returns what is still out.
     #[inline(always)]
-    fn recall(&mut self, is_due: impl Fn(&Loan, &Arc<Batch>) -> bool) -> u32 {
+    pub(super) fn recall(&mut self, is_due: impl Fn(&Loan, &Arc<Batch>) -> bool) -> u64 {
         let Some(loans) = self.loans.as_mut().filter(|loans| !loans.is_empty()) else { return 0 };
         loans.recall(
             |loan, batch| loan.terms.key == self.claim.key && is_due(loan, batch),
@@ -74,27 +75,86 @@ impl<C: Control> ControlGate<C> {
     }
 
     #[inline(always)]
-    fn locked<'a>(
+    pub(super) fn locked<'a>(
         &'a self,
         claim: &'a Claim,
         request: &'a Request<'a>,
         Visit { allowance, history, loans, now, place }: Visit<'a, C::State>,
     ) -> Locked<'a, C> {
-        let Claim { limit, step, .. } = *claim;
-        let (is_hot, is_alone, notice) = Default::default();
-        let cx = Context { request, now, limit, is_hot, is_alone, place, history, step, notice };
+        let (Claim { limit, cost, step, .. }, wants_ticket) = (*claim, request.revocable);
+        let (is_hot, is_alone, is_blameless, notice) = Default::default();
+        #[rustfmt::skip]
+let cx = Context {
+            request, now, limit, cost, wants_ticket, is_blameless, is_hot, is_alone, place, history,
+            step, notice,
+        };
         Locked { control: &self.control, claim, allowance, loans, cx }
     }
 
+    pub(super) fn lookup(
+        &self,
+        &Claim { key, limit, in_overflow, .. }: &Claim,
+        now: Nanos,
+    ) -> Lookup {
+        Lookup { key, limit, now, max_keys: self.max_keys, in_overflow }
+    }
+
+    /// Carries what a key has spent over to the limit that it has now.
+    #[inline]
+    pub(super) fn follow_limit(&self, allowance: &mut Allowance<C::State>, limit: u64, now: Nanos) {
+        let last = allowance.last_limit().unwrap_or(self.limit);
+        if self.limit_varies && last != limit {
+            self.control.change_limit(allowance, [last, limit], now);
+            allowance.set_last_limit((limit != self.limit).then_some(limit));
+        }
+    }
+
+    pub(super) fn apply_to(
+        &self,
+        allowance: &mut Allowance<C::State>,
+        cx: &mut Context<'_>,
+        change: Change,
+    ) {
+        match change {
+            _ if C::KEEPS_HOLDS => {}
+            Change::Hold { until } => allowance.hold(until),
+            Change::Release | Change::Reset => _ = allowance.release(),
+            _ => {}
+        }
+        self.control.change(allowance, cx, change);
+    }
+
+    /// The verdict on a key that is held, or that the control has refused.
+    #[inline(never)]
+    fn refusal(
+        &self,
+        allowance: &mut Allowance<C::State>,
+        cx: &mut Context<'_>,
+        verdict: Verdict,
+    ) -> Verdict {
+        let mut until = allowance.held_until();
+        if let (Verdict::Refuse(Retry::At(_)), Some(time)) = (verdict, self.lock_out)
+            && until <= cx.now
+            && !cx.is_blameless
+        {
+            until = cx.now + time;
+            self.apply_to(allowance, cx, Change::Hold { until });
+            cx.notice = Some(Notice::Held(time));
+        }
+        Verdict::Refuse(match verdict {
+            Verdict::Refuse(retry) => retry.max(Retry::At(until)),
+            _ => Retry::At(until),
+        })
+    }
+
     /// Says whether a lack of memory cost the key any precision.
-    fn lock(
+    pub(super) fn lock(
         &self,
         claim: &Claim,
         request: &Request<'_>,
         mut work: impl FnMut(Locked<'_, C>) -> Spent,
     ) -> bool {
-        let Claim { key, limit, in_overflow, .. } = *claim;
-        let lookup = Lookup { key, limit, now: request.now, max_keys: self.max_keys, in_overflow };
+        let lookup = self.lookup(claim, request.now);
         self.table
             .visit(&self.control, &lookup, &mut |visit| work(self.locked(claim, request, visit)))
     }
@@ -166,6 +226,9 @@ impl<C: Control> ControlGate<C> {
                 || Arc::ptr_eq(batch, &step.batch)
                 || !loan.holds_for(self.terms(claim), now)
         });
+        if self.limit_varies {
+            self.follow_limit(locked.allowance, claim.limit, now);
+        }
         let mut verdict = loop {
             locked.cx.limit = claim.limit.saturating_sub(lent);
             match control.check(locked.allowance, &mut locked.cx) {
@@ -178,42 +241,57 @@ impl<C: Control> ControlGate<C> {
             *retry = Retry::At(clear_at).max(*retry);
         }
 
+        if matches!(verdict, Verdict::Refuse(_)) || now < allowance.held_until() {
+            verdict = self.refusal(allowance, &mut cx, verdict);
+        }
         let (mut spends, mut is_pending) = (chain.answer(step, claim, verdict), false);
         let mut spent = Spent::default();
         if spends {
             // A wrapper may have lowered the limit that the ticket was made under.
             let limit = if lent == 0 { cx.limit } else { claim.limit };
-            match control.take(allowance, &mut cx) {
+            cx.wants_ticket |= self.follows_up;
+            let taken = control.take(allowance, &mut cx);
+            let claim = &Claim { in_overflow: place != Place::Own, ..*claim };
+            if self.follows_up
+                && let Taken::Now(ticket) = taken
+            {
+                chain.extras().reservations.push(Reservation {
+                    claim: *claim,
+                    ticket,
+                    excess: (0, now),
+                });
+            }
+            match taken {
                 Taken::Later(answer) => {
-                    chain.extras().pending.push((*claim, answer));
+                    chain.extras().pending.push((Claim { in_overflow: false, ..*claim }, answer));
                     (spends, is_pending) = (false, true);
                 }
                 // A reservation must be released, which a ticket for admission is only if it fails.
                 Taken::Now(Some(ticket))
                     if ticket.due > Stage::Admitted || !matches!(place, Place::Counted { .. }) =>
                 {
-                    chain.keep((
-                        Claim { limit, in_overflow: place != Place::Own, ..*claim },
-                        ticket,
-                    ));
-                    spent.reserved = cx.request.cost.into();
+                    chain.keep((Claim { limit, ..*claim }, ticket));
+                    spent.reserved = cx.cost as i64;
                 }
-                Taken::Now(_) => spent.for_good = cx.request.cost,
+                Taken::Now(_) => spent.for_good = cx.cost,
             }
         }
         if chain.wants_quota(step) && !is_pending {
             cx.limit = claim.limit;
             if let Some(mut usage) = control.peek(allowance, &mut cx) {
-                if let (Verdict::Refuse(Retry::At(time)), Place::Counted { .. }) = (verdict, place)
-                {
-                    usage.frees_at = time;
+                if let Verdict::Refuse(Retry::At(time)) = verdict {
+                    if now < allowance.held_until() {
+                        usage = usage.held_until(time);
+                    } else if matches!(place, Place::Counted { .. }) {
+                        usage.frees_at = time;
+                    }
                 }
                 chain.offer_quota(claim.step, usage);
             }
         }
         if let (Heat::MayBorrow, Some(loans)) = (heat, loans) {
             let loan = match verdict {
-                Verdict::Refuse(Retry::At(time)) if C::REFUSALS_LAST && cx.request.cost == 1 => {
+                Verdict::Refuse(Retry::At(time)) if C::REFUSALS_LAST && cx.cost == 1 => {
                     Some((0, time))
                 }
                 _ if spends => control.lend(allowance, &mut cx),
@@ -235,7 +313,7 @@ impl<C: Control> ControlGate<C> {
     #[inline(never)]
     fn pass_hot(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>) {
         let may_borrow = self.may_lend && !chain.wants_quota(step);
-        match self.control.take_on_loan(chain.request).filter(|_| may_borrow) {
+        match self.control.take_on_loan(chain.request, claim.cost).filter(|_| may_borrow) {
             Some(taking) if self.pass_on_loan(step, claim, chain, taking) => {}
             Some(_) => self.pass_slow(step, claim, chain, Heat::MayBorrow),
             None => self.pass_fast(step, claim, chain, true),
@@ -258,18 +336,15 @@ impl<C: Control> Gate for ControlGate<C> {
         &self,
         batch: &Batch,
         key: u64,
-        (limit, cost): (u32, u32),
+        (limit, cost): (u64, u64),
         now: Nanos,
         quota: Option<&mut Option<Usage>>,
     ) -> Option<Verdict> {
-        let (claim, request) = (
-            &Claim { key, limit, step: 0, in_overflow: false },
-            &Request::new(now, cost, NO_RESOURCE),
-        );
+        let (claim, request) = (&Claim::new(key, limit, cost, 0), &Request::new(now, NO_RESOURCE));
         let is_hot = !self.is_keyed || batch.vote(key);
         if is_hot
             && quota.is_none()
-            && let Some((uses, _)) = self.control.take_on_loan(request)
+            && let Some((uses, _)) = self.control.take_on_loan(request, cost)
         {
             let mut held = batch.lock();
             let loan = held.as_mut().filter(|it| it.holds_for(self.terms(claim), now))?;
@@ -283,6 +358,9 @@ impl<C: Control> Gate for ControlGate<C> {
             #[inline(always)]
             |visit| {
                 let Locked { allowance, mut cx, .. } = self.locked(claim, request, visit);
+                if cx.now < allowance.held_until() {
+                    return;
+                }
                 cx.is_hot = is_hot;
                 if *verdict.insert(self.control.check(allowance, &mut cx)) == Verdict::Admit {
                     self.control.take(allowance, &mut cx);
@@ -320,11 +398,8 @@ impl<C: Control> Gate for ControlGate<C> {
             self.control.release(locked.allowance, &mut locked.cx, ticket, end);
             notice = locked.cx.notice;
             // A call that began in the table reserved nothing, even if its key has since left.
-            let cost = if claim.in_overflow { request.cost } else { 0 };
-            Spent {
-                for_good: if end.earns_refund() { 0 } else { cost },
-                reserved: -i64::from(cost),
-            }
+            let cost = if claim.in_overflow { claim.cost } else { 0 };
+            Spent { for_good: if end.earns_refund() { 0 } else { cost }, reserved: -(cost as i64) }
         };
         match (!claim.in_overflow).then(|| self.table.find(claim.key)).flatten() {
             Some(mut found) => {
@@ -333,54 +408,5 @@ impl<C: Control> Gate for ControlGate<C> {
             None => _ = self.lock(claim, request, release),
         }
         notice
-    }
-
-    fn status(&self, limit: u32, now: Nanos) -> GateStatus {
-        let breaker = self.control.breaker_state(&C::State::default());
-        let mut status = GateStatus { breaker, ..GateStatus::default() };
-        if self.is_keyed {
-            while self.sweep(now) {}
-        } else {
-            let claim = Claim { key: COMMON_KEY, limit, step: 0, in_overflow: false };
-            self.lock(&claim, &Request::new(now, 0, NO_RESOURCE), |mut locked| {
-                locked.recall(|_, _| true);
-                status.usage = self.control.peek(locked.allowance, &mut locked.cx);
-                status.is_blind = self.control.is_blind(locked.allowance);
-                Spent::default()
-            });
-        }
-        if breaker.is_some() {
-            let worst = &mut status.breaker;
-            self.table.for_each(|state| *worst = self.control.breaker_state(state).max(*worst));
-        }
-        status
-    }
-
-    fn census(&self) -> Option<(u64, u64)> {
-        self.table.census()
-    }
-
-    fn sweep(&self, now: Nanos) -> bool {
-        self.table.sweep(&self.control, now, SWEEP_EVERY)
-    }
-
-    fn clear(&self, shards: usize) -> bool {
-        self.table.clear(shards)
-    }
-
-    fn rate(&self) -> Option<(Span, u32)> {
-        Some((*self.control.span()?, self.control.counting()?.most))
-    }
-
-    fn hand_over(&self, next: &dyn Gate, now: Nanos) {
-        if let Some((own, next)) = self.rate().zip(next.rate())
-            && is_too_coarse(own, next)
-        {
-            self.table.refine(&self.control, &next.0, now);
-        }
-    }
-
-    fn table(&self) -> Arc<dyn Any + Send + Sync> {
-        self.table.clone()
     }
 }

@@ -7,6 +7,7 @@ use thread_local::ThreadLocal;
 
 use crate::clock::Nanos;
 use crate::control::{Pending, Stage, Ticket, Usage};
+use crate::rule::KeyValue;
 
 const MAX_SPARES: usize = 256;
 
@@ -14,11 +15,29 @@ const MAX_SPARES: usize = 256;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Claim {
     pub(super) key: u64,
-    pub(super) limit: u32,
+    pub(super) limit: u64,
+    pub(super) cost: u64,
     /// The position of the rule's step in the plan.
     pub(super) step: u16,
     /// Whether the key had no room in the table.
     pub(super) in_overflow: bool,
+}
+
+impl Claim {
+    #[inline(always)]
+    pub(super) fn new(key: u64, limit: u64, cost: u64, step: u16) -> Self {
+        Self { key, limit, cost, step, in_overflow: false }
+    }
+}
+
+/// A claim that was granted, and whose allowance may yet have to change for the request.
+#[derive(Clone, Copy)]
+pub(super) struct Reservation {
+    /// Its cost is what is left of the estimate.
+    pub(super) claim: Claim,
+    pub(super) ticket: Option<Ticket>,
+    /// What has been spent on top of the estimate, and when the last of it was.
+    pub(super) excess: (u64, Nanos),
 }
 
 /// Something that a request has taken and must report back on.
@@ -54,6 +73,9 @@ pub(super) struct Extras {
     /// The permits of the rules that have judged a call which may yet fail, and when they did.
     pub(super) judges: Vec<Permit>,
     pub(super) judged_at: Nanos,
+    pub(super) reservations: Vec<Reservation>,
+    /// What the keys of cluster rules were hashed from, by their steps.
+    pub(super) key_values: Vec<(u16, KeyValue)>,
 }
 
 impl Permits {
@@ -115,19 +137,19 @@ impl Permits {
     pub(super) fn remove_due<T>(
         &mut self,
         stage: Stage,
-        each: impl Fn(&Permit) -> Option<T>,
+        each: impl Fn(&Permit, &[(u16, KeyValue)]) -> Option<T>,
     ) -> Option<T> {
         let mut result = None;
         if let First::Permit(permit @ (_, ticket)) = &self.first
             && ticket.due <= stage
         {
-            result = each(permit);
+            result = each(permit, self.extras.as_ref().map_or(&[], |it| &it.key_values));
             self.first = First::Nothing;
         }
         while result.is_none() {
-            let permits = &mut self.extras.as_mut()?.permits;
+            let Extras { permits, key_values, .. } = &mut **self.extras.as_mut()?;
             let at = permits.iter().rposition(|(_, it)| it.due <= stage)?;
-            result = each(&permits.swap_remove(at));
+            result = each(&permits.swap_remove(at), key_values);
         }
         result
     }
@@ -135,7 +157,7 @@ impl Permits {
     /// Forgets the permits that are due by `stage`, which then can't be given back.
     #[inline(always)]
     pub(super) fn discard_due(&mut self, stage: Stage) {
-        self.remove_due(stage, |_| None::<()>);
+        self.remove_due(stage, |_, _| None::<()>);
     }
 
     /// Keeps the extras for another request, once all permits have been taken.
@@ -144,6 +166,8 @@ impl Permits {
         let Some(mut extras) = self.extras.take() else { return };
         extras.pending.clear();
         extras.judges.clear();
+        extras.reservations.clear();
+        extras.key_values.clear();
         (extras.turn, extras.quota, extras.excused) = (None, None, 0);
         let spares = threads.known().map(|thread| thread.spares.borrow_mut());
         if let Some(mut spares) = spares.filter(|spares| spares.len() < MAX_SPARES) {

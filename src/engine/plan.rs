@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::ThreadId;
 
+use foldhash::HashSet;
+
 use super::Attributes;
 use super::active::ActiveRule;
 use super::chain::{Role, Step};
@@ -16,7 +18,7 @@ use super::shortcut::Shortcut;
 use crate::clock::{Clock, Nanos};
 use crate::control::{End, Notice, Request};
 use crate::per_thread;
-use crate::rule::{Methods, PathView, RuleKind};
+use crate::rule::{KeyValue, Methods, PathView, RuleKind};
 use crate::stats::Recorder;
 
 pub(super) struct Plan {
@@ -45,6 +47,8 @@ pub(super) struct Steps {
     pub(super) rules: Box<[StepRule]>,
     /// The methods for which some rule can make a request wait.
     pub(super) waits: Methods,
+    /// The numbers that any rule in force has as its cost.
+    pub(super) costs: Arc<HashSet<String>>,
     pub(super) clock: Clock,
     pub(super) threads: Arc<Threads>,
     home: ThreadId,
@@ -53,8 +57,8 @@ pub(super) struct Steps {
 pub(super) struct StepRule {
     pub(super) active: Arc<ActiveRule>,
     pub(super) counts: Arc<RuleCounts>,
-    /// The limit, if the rule reads no keys. With `is_proven`, it saves a look at the rule itself.
-    pub(super) plain_limit: Option<u32>,
+    /// The limit, if the rule reads nothing. With `is_proven`, it saves a look at the rule itself.
+    pub(super) plain_limit: Option<u64>,
     /// Whether the diagnostics know that the rule matches and finds its keys.
     pub(super) is_proven: Flag,
 }
@@ -114,7 +118,8 @@ impl Steps {
                     active: active.clone(),
                     counts: state.counts.get(thread),
                     is_proven: Flag::default(),
-                    plain_limit: (!selector.reads_keys()).then_some(selector.limit),
+                    plain_limit: (!selector.reads_keys() && !selector.reads_numbers())
+                        .then_some(selector.limit),
                 });
                 waits = if rule.waits().is_some() { waits.with(methods) } else { waits };
             }
@@ -128,6 +133,7 @@ impl Steps {
             list: list.into(),
             rules: rules.into(),
             waits,
+            costs: set.costs.clone(),
             clock,
             threads,
             home: per_thread::current_id(),
@@ -173,13 +179,13 @@ impl Plan {
     pub(super) fn release(
         &self,
         permit @ (claim, _): &Permit,
+        key_values: &[(u16, KeyValue)],
         now: Nanos,
-        cost: u32,
         end: End,
     ) -> Option<(u16, Notice)> {
         let (step, request) = (
             &self.steps.list[usize::from(claim.step)],
-            Request::new(now, cost, self.resource_id()),
+            Request { key_values, ..Request::new(now, self.resource_id()) },
         );
         Some((claim.step, step.gate.release(step, permit, &request, end)?))
     }

@@ -31,12 +31,12 @@ impl Quota {
 
     /// The limit for this client. For a token bucket or pacing, it is the size of the bucket plus
     /// the places in the queue.
-    pub fn limit(&self) -> u32 {
+    pub fn limit(&self) -> u64 {
         self.usage.limit
     }
 
     /// What is left after this request.
-    pub fn remaining(&self) -> u32 {
+    pub fn remaining(&self) -> u64 {
         self.usage.remaining()
     }
 

@@ -1,19 +1,18 @@
 //! One version of the rules, ready to be matched.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-
-use foldhash::quality::RandomState;
+use std::sync::{Arc, OnceLock};
 
 use super::active::ActiveRule;
 use super::cluster::{Ledger, Link};
 use super::events::EventBus;
+use super::hasher::KeyHasher;
 use super::inherit::predecessors;
 use super::matcher::Matcher;
 use super::rule_state::RuleState;
 use super::selector::Selector;
 use super::setup::Setup;
-use crate::clock::{Nanos, SECOND, nanos};
+use crate::clock::{Clock, Nanos, SECOND, nanos};
 use crate::rule::{Fault, Identity, LimitSpec, Pattern, Rule, RuleError, Rules, Segment, Tail};
 use crate::store::Budget;
 
@@ -35,12 +34,16 @@ pub(super) struct Services {
 pub(super) struct RuleSet {
     pub(super) version: u64,
     /// The same for all versions.
-    pub(super) key_hasher: RandomState,
+    pub(super) key_hasher: KeyHasher,
     pub(super) rules: Vec<Arc<ActiveRule>>,
     /// The rules that were removed lately, newest first, each with the time until which it keeps its
     /// counts in case it comes back.
     pub(super) removed: Vec<(Arc<ActiveRule>, Nanos)>,
+    /// Made when an operator first asks for a rule.
+    by_name: OnceLock<HashMap<Arc<str>, usize>>,
     pub(super) exempt: Vec<String>,
+    /// The numbers that any rule has as its cost.
+    pub(super) costs: Arc<foldhash::HashSet<String>>,
     pub(super) matcher: Matcher,
     /// What each of the matcher's ids stands for.
     pub(super) targets: Vec<Target>,
@@ -61,16 +64,24 @@ pub(super) enum Effect {
 }
 
 impl RuleSet {
+    /// The version before the first, which has no rules.
+    #[cfg(feature = "state")]
+    pub(super) fn empty(key_hasher: KeyHasher) -> Self {
+        Self { key_hasher, ..Self::default() }
+    }
+
     /// The version that follows this one. Making it changes nothing, so it may fail at any point.
     pub(super) fn next(
         &self,
         rules: Rules,
         services: &Services,
-        now: Nanos,
+        clock: &Clock,
     ) -> Result<Self, RuleError> {
+        let now = clock.now();
         let (Rules { rules, exempt }, version) = (rules, self.version + 1);
         let mut set = Self { version, key_hasher: self.key_hasher.clone(), ..Self::default() };
         let patterns = set.add_patterns(&rules, &exempt)?;
+        set.costs = Arc::new(rules.iter().filter_map(Rule::cost).map(str::to_owned).collect());
         let identities: Vec<_> =
             rules.iter().zip(&patterns).map(|(rule, it)| Identity::of(rule, &it[0])).collect();
         let old = self.if_removed(now);
@@ -80,16 +91,11 @@ impl RuleSet {
         let left = old.iter().filter(|(it, _)| !taken.contains(&it.state.rank) && it.has_state());
         set.removed = left.take(MAX_REMOVED).map(|&(rule, until)| (rule.clone(), until)).collect();
 
-        let in_cluster = (0..rules.len()).filter(|at| rules[*at].is_cluster());
-        let in_cluster: Vec<_> = in_cluster
-            .map(|at| {
-                (
-                    &identities[at],
-                    rules[at].amount().unwrap_or(0),
-                    earlier[at].and_then(|it| it.ledger.as_deref()),
-                )
-            })
-            .collect();
+        let in_cluster = |at: usize| {
+            let limit = rules[at].limit().filter(|limit| limit.cluster)?;
+            Some((&identities[at], limit, earlier[at].and_then(|it| it.ledger.as_deref())))
+        };
+        let in_cluster: Vec<_> = (0..rules.len()).filter_map(in_cluster).collect();
         let mut ledgers = services.link.iter().flat_map(|it| Ledger::all(it, version, &in_cluster));
         let ledgers: Vec<_> =
             rules.iter().map(|it| it.is_cluster().then(|| ledgers.next())?).collect();
@@ -101,8 +107,14 @@ impl RuleSet {
             let blame = |fault: Fault| fault.in_rule(index, &rule);
             let same = earlier.filter(|it| it.algorithm == algorithms[index]);
             let (budget, gate) = (&services.budget, same.map(|it| &*it.gate));
-            let setup =
-                Setup { rule: &rule, version, budget, earlier: gate, ledger: ledger.as_ref() };
+            let setup = Setup {
+                rule: &rule,
+                version,
+                clock,
+                budget,
+                earlier: gate,
+                ledger: ledger.as_ref(),
+            };
             let new_state = || {
                 let counts = earlier.map(|it| it.state.counts.clone()).unwrap_or_default();
                 RuleState { rank: (version, index), counts, ..RuleState::default() }.into()
@@ -186,6 +198,11 @@ impl RuleSet {
             return Err(Fault::new("resource", problem).in_rule(index, &rules[index]));
         }
         Ok(())
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<&Arc<ActiveRule>> {
+        let index = || self.rules.iter().map(|rule| rule.name.clone()).zip(0..).collect();
+        self.by_name.get_or_init(index).get(name).map(|at| &self.rules[*at])
     }
 
     pub(super) fn to_rules(&self) -> Rules {

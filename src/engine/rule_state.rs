@@ -15,11 +15,16 @@ pub(super) struct RuleState {
     pub(super) batches: PerThread<Batch>,
     pub(super) counts: Arc<PerThread<RuleCounts>>,
     pub(super) has_seen_keys: Flag,
+    /// The amount, and the cost.
+    pub(super) has_seen_numbers: [Flag; 2],
     pub(super) has_lumped_requests: Flag,
+    /// Whether an allowance has been changed by other means than a request.
+    pub(super) was_set: Flag,
     pub(super) could_not_wait: Flag,
     pub(super) has_unheld_slots: Flag,
     pub(super) refusals: Throttle,
     pub(super) changes: Throttle,
+    pub(super) holds: Throttle,
     pub(super) overflows: Throttle,
 }
 

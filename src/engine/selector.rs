@@ -1,13 +1,12 @@
 //! Whether a rule applies to a request, and to which allowance, going by the request's keys.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, Hasher};
-
-use foldhash::quality::RandomState;
+use std::hash::Hasher;
 
 use super::Attributes;
+use super::hasher::KeyHasher;
 use crate::rule::{
-    Condition, Fault, Key, KeyValue, Pattern, Rule, Scope, Spelling, Value, ValueMap,
+    Condition, Fault, Key, KeyValue, MAX_AMOUNT, Pattern, Rule, Scope, Spelling, Value, ValueMap,
 };
 use crate::store::{COMMON_KEY, table_key};
 
@@ -37,7 +36,7 @@ impl<A: Attributes> Subject<'_, A> {
 /// What a request's keys say about one rule.
 pub(super) struct Selection {
     /// The table's key and the limit, if the rule applies.
-    pub(super) allowance: Option<(u64, u32)>,
+    pub(super) allowance: Option<(u64, u64)>,
     /// Whether a key was missing, or the rule's own was given twice.
     pub(super) lacks_key: bool,
     /// Whether that puts the request under the common key.
@@ -80,12 +79,12 @@ impl Test {
 /// The limits of listed values. One that is only likely the same as a listed one can get a lower
 /// limit by that, but not a higher.
 struct Tiers {
-    certain: ValueMap<u32>,
-    likely: Option<ValueMap<u32>>,
+    certain: ValueMap<u64>,
+    likely: Option<ValueMap<u64>>,
 }
 
 impl Tiers {
-    fn new(key: &Key, spelling: Spelling, tiers: &BTreeMap<String, u32>) -> Result<Self, String> {
+    fn new(key: &Key, spelling: Spelling, tiers: &BTreeMap<String, u64>) -> Result<Self, String> {
         let map = |spelling| ValueMap::new(key, spelling, tiers.iter().map(|(it, n)| (it, *n)));
         let certain = spelling.without_guesses();
         let likely = (certain != spelling || *key == Key::ClientIp).then(|| map(spelling));
@@ -93,7 +92,7 @@ impl Tiers {
     }
 
     #[inline]
-    fn limit(&self, value: Value<'_>, base: u32) -> u32 {
+    fn limit(&self, value: Value<'_>, base: u64) -> u64 {
         let likely = || Some(self.likely.as_ref()?.get_through_tunnel(value)?.min(base));
         self.certain.get(value).or_else(likely).unwrap_or(base)
     }
@@ -103,21 +102,28 @@ pub(super) struct Selector {
     /// The parts of the key.
     by: Vec<(Key, Spelling)>,
     skip_missing: bool,
-    hasher: RandomState,
+    hasher: KeyHasher,
     when: Vec<Test>,
     unless: Vec<Test>,
     tiers: Option<Tiers>,
-    pub(super) limit: u32,
+    /// The key whose values the tiers list, if that is not `by`.
+    tier_by: Option<Key>,
+    named_amount: Option<String>,
+    cost: Option<String>,
+    pub(super) limit: u64,
 }
 
 impl Selector {
-    pub(super) fn new(rule: &Rule, hasher: &RandomState) -> Result<Self, Fault> {
+    pub(super) fn new(rule: &Rule, hasher: &KeyHasher) -> Result<Self, Fault> {
         #[rustfmt::skip]
         let Scope {
             by, skip_missing, when, unless, ignore_case: _, name: _, max_keys: _, shadow: _,
+            obey_retry_after: _,
         } = &rule.scope;
         let spelling = |key: &Key| rule.scope.spelling(key);
-        let tiers = by.as_ref().zip(rule.limit().filter(|limit| !limit.tiers.is_empty()));
+        let tier_by = rule.limit().and_then(|limit| limit.tier_by.as_ref());
+        let tiers =
+            tier_by.or(by.as_ref()).zip(rule.limit().filter(|limit| !limit.tiers.is_empty()));
         let tiers = tiers.map(|(key, limit)| Tiers::new(key, spelling(key), &limit.tiers));
         Ok(Self {
             by: by.iter().flat_map(Key::parts).map(|key| (key.clone(), spelling(key))).collect(),
@@ -127,6 +133,9 @@ impl Selector {
             // Another spelling never gets a request onto an allow list.
             unless: Test::compile("unless", unless, |_| Spelling::default())?,
             tiers: tiers.transpose().map_err(|why| Fault::new("tier", why))?,
+            tier_by: tier_by.cloned(),
+            named_amount: rule.limit().and_then(|limit| limit.named_amount.clone()),
+            cost: rule.cost().map(str::to_owned),
             limit: rule.amount().unwrap_or(0),
         })
     }
@@ -137,7 +146,37 @@ impl Selector {
     }
 
     pub(super) fn reads_keys(&self) -> bool {
-        !self.by.is_empty() || self.has_tests()
+        !self.by.is_empty() || self.has_tests() || self.tier_by.is_some()
+    }
+
+    #[inline]
+    pub(super) fn reads_numbers(&self) -> bool {
+        self.named_amount.is_some() || self.cost.is_some()
+    }
+
+    /// The amount and the cost that the request brings by name. A cost that is past any limit stays so.
+    pub(super) fn numbers(&self, attributes: &impl Attributes) -> [Option<u64>; 2] {
+        let number =
+            |name: &Option<String>, most| Some(attributes.number(name.as_deref()?)?.min(most));
+        [number(&self.named_amount, MAX_AMOUNT), number(&self.cost, MAX_AMOUNT + 1)]
+    }
+
+    /// The limit of a listed value, or else the rule's own.
+    #[inline]
+    pub(super) fn tier(&self, value: Value<'_>) -> u64 {
+        self.tiers.as_ref().map_or(self.limit, |tiers| tiers.limit(value, self.limit))
+    }
+
+    /// The table's key, the limit and what the key is hashed from, given a value for each of its parts.
+    pub(super) fn identify(&self, values: &[Value<'_>]) -> (u64, u64, KeyValue) {
+        let (mut hash, mut written) = (self.hasher.start(), KeyValue::default());
+        for ((_, spelling), value) in self.by.iter().zip(values) {
+            value.identify(*spelling, &mut hash);
+            value.identify(*spelling, &mut written);
+        }
+        let listed = values.first().filter(|_| self.tier_by.is_none());
+        let key = if values.is_empty() { COMMON_KEY } else { table_key(hash.finish()) };
+        (key, listed.map_or(self.limit, |value| self.tier(*value)), written)
     }
 
     /// Runs `when` and `unless`. Giving a key twice can only make a rule apply, never spare one.
@@ -163,12 +202,21 @@ impl Selector {
     ) -> Selection {
         let mut lacks_key = false;
         let applies = !(runs_tests && self.has_tests()) || self.applies(subject, &mut lacks_key);
+        // A key that is given twice gets the lowest tier of its values.
+        let mut lowest = None::<u64>;
+        let lower = |lowest: Option<u64>, value: Value<'_>| {
+            Some(self.tier(value).min(lowest.unwrap_or(u64::MAX)))
+        };
+        if applies && let Some(key) = &self.tier_by {
+            subject.values(key, |value| lowest = lower(lowest, value));
+            lacks_key |= lowest.is_none();
+        }
         if !applies || self.by.is_empty() {
-            let allowance = applies.then_some((COMMON_KEY, self.limit));
+            let allowance = applies.then_some((COMMON_KEY, lowest.unwrap_or(self.limit)));
             return Selection { allowance, lacks_key, is_lumped: false };
         }
 
-        let (mut hash, mut lowest) = (self.hasher.build_hasher(), None::<u32>);
+        let mut hash = self.hasher.start();
         let (mut is_missing, mut is_repeated) = (false, false);
         for (part, spelling) in &self.by {
             let mut given = 0;
@@ -178,8 +226,8 @@ impl Selector {
                 if let Some(value) = &mut value {
                     each.identify(*spelling, value);
                 }
-                if let Some(tiers) = &self.tiers {
-                    lowest = Some(tiers.limit(each, self.limit).min(lowest.unwrap_or(u32::MAX)));
+                if self.tiers.is_some() && self.tier_by.is_none() {
+                    lowest = lower(lowest, each);
                 }
             });
             is_missing |= given == 0;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::core::{Engine, Undecided};
 use super::{Attributes, Blocked, BreakerEvents, Call, DiagnosticKind, Entry, Event, Events};
-use crate::rule::RuleError;
+use crate::rule::{Input, RuleError};
 use crate::stats::Stats;
 use crate::window::Bucket;
 
@@ -73,6 +73,18 @@ impl Sentinel {
         std::time::Duration::from_nanos(self.0.now())
     }
 
+    /// Writes the [state file](crate::SentinelBuilder::state_file) now, if the engine has one, and
+    /// blocks until that is done. Call it at shutdown, since a task that is still running can keep the
+    /// engine from being dropped.
+    ///
+    /// # Errors
+    ///
+    /// If the file can't be written. The last good one then stays.
+    #[cfg(feature = "state")]
+    pub fn save_state(&self) -> Result<(), super::StateError> {
+        self.0.state_file.as_ref().map_or(Ok(()), |file| file.save())
+    }
+
     /// A stream of all that happens from now on.
     ///
     /// ```
@@ -124,8 +136,12 @@ impl Sentinel {
         self.0.services.events.clear_note(kind);
     }
 
-    pub(crate) fn register_key(&self, name: &str) {
-        self.0.provided.lock().keys.insert(name.to_owned());
+    pub(crate) fn register(&self, input: Input) {
+        self.0.provided.lock().inputs.insert(input);
+    }
+
+    pub(crate) fn register_ipv6_prefix(&self, bits: u8) {
+        self.0.provided.lock().ipv6_prefix = bits;
     }
 
     pub(crate) fn forbid_waiting(&self) -> Result<(), RuleError> {

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use super::chain::Gate;
 use super::cluster::{Cluster, Ledger, NO_LINK};
 use super::gate::ControlGate;
-use crate::clock::{Nanos, nanos};
+use crate::clock::{Clock, Nanos, nanos};
 use crate::control::{
     Breaker, Control, Cpu, Deny, InFlight, Load, MeanRt, Pace, Rate, System, WarmUp,
 };
 use crate::rule::{Action, Fault, LimitSpec, Rule, Signal, Window};
 use crate::store::{Budget, Table};
-use crate::window::{Expiry, Span};
+use crate::window::{Calendar, CalendarWindows, Expiry, Span, Windows};
 
 /// What one version of a rule is set up from.
 pub(super) struct Setup<'a> {
     pub(super) rule: &'a Rule,
     pub(super) version: u64,
+    pub(super) clock: &'a Clock,
     pub(super) budget: &'a Arc<Budget>,
     /// The gate of the rule's last version, whose table it takes over.
     pub(super) earlier: Option<&'a dyn Gate>,
@@ -25,10 +26,15 @@ pub(super) struct Setup<'a> {
 
 fn span(window: Window, period: Nanos, sliding: (u32, Expiry)) -> Span {
     let (buckets, expiry) = match window {
-        Window::Sliding => sliding,
+        Window::Sliding | Window::Calendar => sliding,
         Window::Sentinel { buckets } => (buckets, Expiry::BucketStart),
     };
     Span::new(period, buckets, expiry)
+}
+
+/// The highest limit that keys without room are counted up to. One that requests bring isn't known.
+fn most(spec: &LimitSpec) -> u64 {
+    spec.most().max(spec.named_amount.as_ref().map_or(0, |_| 1 << 31))
 }
 
 impl Setup<'_> {
@@ -63,30 +69,43 @@ impl Setup<'_> {
 
     fn limit(&self, spec: &LimitSpec) -> Result<Arc<dyn Gate>, Fault> {
         // Taken apart in full, so that a new setting can't be forgotten.
-        let &LimitSpec {
-            amount,
-            period,
-            ref tiers,
-            window,
-            only_failures,
-            pace,
-            burst,
-            warm_up,
-            cluster,
-            relate: _,
+        #[rustfmt::skip]
+let &LimitSpec {
+            amount, period, ref cost, ref window, pace, burst, warm_up, only_failures: _, cluster: _,
+            named_amount: _, tiers: _, tier_by: _, lock_out: _, relate: _,
         } = spec;
-        let Some(period) = period.map(nanos) else { return Ok(self.run(InFlight)) };
-        let (most, warm_up) = (tiers.values().copied().fold(amount, u32::max), warm_up.map(nanos));
+        let Some(length) = period else { return Ok(self.run(InFlight)) };
+        let (period, warm_up) = (nanos(length), warm_up.map(nanos));
         if spec.is_paced() {
-            let pace = Pace::new((amount, most), period, pace.map_or(0, nanos), burst);
+            let mut pace = Pace::new((amount, most(spec)), period, pace.map_or(0, nanos), burst);
+            pace.is_priced = cost.is_some();
             return Ok(self.warm_up(pace, period, warm_up));
         }
-        let span = span(window, period, (Rate::BUCKETS, Expiry::LastEvent));
-        let rate = Rate { span, most, only_failures };
+        if let Some(calendar) = window.calendar(length)? {
+            return self.rate(spec, self.windows_of(calendar), |rate| self.run(rate));
+        }
+        let span = span(window.kind, period, (Rate::BUCKETS, Expiry::LastEvent));
+        self.rate(spec, span, |rate| self.warm_up(rate, period, warm_up))
+    }
+
+    /// A reload must not begin a window anew.
+    fn windows_of(&self, calendar: Calendar) -> Arc<CalendarWindows> {
+        let kept =
+            self.earlier.and_then(|gate| gate.calendar()).filter(|it| it.calendar == calendar);
+        kept.cloned().unwrap_or_else(|| CalendarWindows::new(calendar, self.clock.clone()).into())
+    }
+
+    fn rate<W: Windows>(
+        &self,
+        spec: &LimitSpec,
+        windows: W,
+        local: impl FnOnce(Rate<W>) -> Arc<dyn Gate>,
+    ) -> Result<Arc<dyn Gate>, Fault> {
+        let rate = Rate { windows, most: most(spec), only_failures: spec.only_failures };
         match self.ledger {
             Some(ledger) => Ok(self.run(Cluster::wrap(rate, ledger))),
-            None if cluster => Err(Fault::new("cluster", NO_LINK)),
-            None => Ok(self.warm_up(rate, period, warm_up)),
+            None if spec.cluster => Err(Fault::new("cluster", NO_LINK)),
+            None => Ok(local(rate)),
         }
     }
 
@@ -103,13 +122,21 @@ impl Setup<'_> {
             Some(_) => Table::keyed(self.budget.clone()),
             None => Table::single(),
         };
+        let limit = self.rule.limit();
+        let lock_out = limit.and_then(|limit| limit.lock_out).map(nanos);
         Arc::new(ControlGate {
             control,
             table: kept.unwrap_or_else(|| new().into()),
             is_keyed: self.rule.by().is_some(),
             max_keys: self.rule.scope.max_keys(),
             version: self.version,
-            may_lend: self.rule.limit().is_none_or(|limit| limit.relate.is_none()),
+            may_lend: limit.is_none_or(|limit| limit.relate.is_none())
+                && lock_out.is_none()
+                && !self.rule.follows_up(),
+            limit: self.rule.amount().unwrap_or(0),
+            limit_varies: limit.is_some_and(LimitSpec::varies),
+            lock_out,
+            follows_up: self.rule.follows_up(),
         })
     }
 }

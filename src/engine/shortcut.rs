@@ -4,10 +4,9 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
-use foldhash::quality::RandomState;
-
 use super::Attributes;
 use super::chain::{Gate, Step};
+use super::hasher::KeyHasher;
 use super::rule_state::Flag;
 use crate::clock::Nanos;
 use crate::control::{Usage, Verdict};
@@ -20,17 +19,17 @@ pub(super) struct Shortcut {
     methods: Methods,
     by: Option<Key>,
     spelling: Spelling,
-    limit: u32,
-    hasher: RandomState,
+    limit: u64,
+    hasher: KeyHasher,
     gate: Arc<dyn Gate>,
     batch: Arc<Batch>,
 }
 
 impl Shortcut {
     /// The shortcut for a resource's only step, if its rule is plain enough.
-    pub(super) fn new(rule: &Rule, step: &Step, hasher: &RandomState) -> Option<Self> {
+    pub(super) fn new(rule: &Rule, step: &Step, hasher: &KeyHasher) -> Option<Self> {
         // Taken apart in full, so that a new setting can't be skipped here unnoticed. Those that are
-        // ignored are the gate's business, or covered by `has_quota` and `waits`.
+        // ignored are the gate's business, or covered by `has_quota`, `waits` and `follows_up`.
         let Scope {
             by,
             when,
@@ -39,6 +38,7 @@ impl Shortcut {
             ignore_case: _,
             skip_missing: _,
             max_keys: _,
+            obey_retry_after: _,
             shadow: _,
         } = &rule.scope;
         let LimitSpec {
@@ -46,6 +46,10 @@ impl Shortcut {
             period,
             tiers,
             only_failures,
+            named_amount,
+            lock_out,
+            cost: _,
+            tier_by: _,
             window: _,
             pace: _,
             burst: _,
@@ -57,6 +61,8 @@ impl Shortcut {
             && step.has_quota
             && rule.waits().is_none()
             && !only_failures
+            && !rule.follows_up()
+            && (named_amount.is_none() && lock_out.is_none())
             && (tiers.is_empty() && when.is_empty() && unless.is_empty())
             && !matches!(by, Some(Key::Resource | Key::Path(_) | Key::All(_)));
         is_plain.then(|| Self {
@@ -84,21 +90,33 @@ impl Shortcut {
         {
             return None;
         }
-        let key = match &self.by {
-            None => COMMON_KEY,
-            Some(key) => {
-                let (mut hash, mut given) = (self.hasher.build_hasher(), 0);
-                request.values(
-                    key,
-                    #[inline(always)]
-                    |value| {
-                        given += 1;
-                        value.identify(self.spelling, &mut hash);
-                    },
-                );
-                (given == 1).then(|| table_key(hash.finish()))?
-            }
+        let key = match (&self.by, &self.hasher) {
+            (None, _) => COMMON_KEY,
+            (Some(key), KeyHasher::Fast(state)) => self.hash(request, key, state.build_hasher())?,
+            #[cfg(feature = "state")]
+            (Some(key), KeyHasher::Stable(_)) => self.stable_hash(request, key)?,
         };
-        self.gate.pass_alone(&self.batch, key, (self.limit, request.cost()), now, quota)
+        self.gate.pass_alone(&self.batch, key, (self.limit, request.cost().into()), now, quota)
+    }
+
+    #[cfg(feature = "state")]
+    #[inline(never)]
+    fn stable_hash(&self, request: &impl Attributes, key: &Key) -> Option<u64> {
+        self.hash(request, key, self.hasher.start())
+    }
+
+    /// The table's key, if the request gives exactly one value.
+    #[inline(always)]
+    fn hash(&self, request: &impl Attributes, key: &Key, mut hash: impl Hasher) -> Option<u64> {
+        let mut given = 0;
+        request.values(
+            key,
+            #[inline(always)]
+            |value| {
+                given += 1;
+                value.identify(self.spelling, &mut hash);
+            },
+        );
+        (given == 1).then(|| table_key(hash.finish()))
     }
 }

@@ -32,9 +32,9 @@ pub struct RuleStatus {
     /// The requests that lacked one of the rule's keys, or gave it twice.
     pub lacked_key: u64,
     /// For a rule with one allowance, its limit now: after warm-up, or as adapted.
-    pub limit: Option<u32>,
+    pub limit: Option<u64>,
     /// How much of `limit` is spent.
-    pub used: Option<u32>,
+    pub used: Option<u64>,
     /// For a breaker, its state. For one with a key, the worst state of any key.
     pub breaker: Option<BreakerState>,
     /// For a rule with a key, how many keys it holds. An expired key may count for ten seconds.
@@ -48,7 +48,7 @@ pub struct RuleStatus {
 impl RuleStatus {
     fn new(active: &ActiveRule, now: Nanos) -> Self {
         let ActiveRule { rule, gate, .. } = active;
-        let (found, census) = (gate.status(active.selector.limit, now), gate.census());
+        let (found, census) = (gate.status(now), gate.census());
         Self {
             name: active.name.clone(),
             resource: rule.resource.clone(),

@@ -5,7 +5,7 @@ use std::mem;
 use super::chain::{Chain, Refusal, Step};
 use super::permits::{Permits, Threads};
 use crate::clock::{Clock, Nanos};
-use crate::control::{Attached, Notice, Request};
+use crate::control::{Notice, Request};
 
 /// Waits until the request may start, or one of the answers has it refused.
 ///
@@ -17,15 +17,17 @@ pub(super) async fn wait(
     report: impl Fn(&[(u16, Notice)], Nanos),
 ) -> Result<(), Refusal> {
     while let Some(waiting) = held.extras.as_mut().filter(|it| !it.pending.is_empty()) {
+        let key_values = waiting.key_values.clone();
         let mut pending = mem::take(&mut waiting.pending);
         pending.sort_by_key(|(claim, _)| claim.step);
-        let (mut claims, mut attached) = (Vec::new(), Attached::default());
+        let (mut claims, mut answers) = (Vec::new(), Vec::new());
         for (claim, answer) in pending {
-            attached.answers.push((claim.step, answer.await));
+            answers.push((claim.step, answer.await));
             claims.push(claim);
         }
 
-        let request = Request { now: clock.now(), attached: Some(&attached), ..request };
+        let request =
+            Request { now: clock.now(), key_values: &key_values, answers: &answers, ..request };
         let mut chain = Chain::new(&request, steps, threads, held);
         chain.decide(&claims);
         report(&chain.notices, request.now);

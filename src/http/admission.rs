@@ -14,15 +14,15 @@ use smallvec::SmallVec;
 
 use super::head::RequestId;
 use crate::control::Outcome;
-use crate::engine::LateEntry;
+use crate::engine::{LateEntry, Reservations};
 use crate::sync::Mutex;
 
 /// A handler's handle on the request that it was admitted for.
 ///
 /// While it or a clone is alive, the request keeps its slots of [limits in
 /// flight](crate::Limit::in_flight). Move it into the task of a WebSocket, or into any work that
-/// goes on after the response. It can also [say how the request went](Self::set_outcome). One that a
-/// panic drops makes the request an exception.
+/// goes on after the response. It can also [settle a cost](Self::settle), and [say how the request
+/// went](Self::set_outcome). One that a panic drops makes the request an exception.
 ///
 /// ```
 /// use axum::extract::WebSocketUpgrade;
@@ -62,6 +62,8 @@ struct State {
     /// One for each layer that has seen the response, and left the rest to the handler. An entry is
     /// out of its place while it is told an outcome.
     entries: SmallVec<[Place; 1]>,
+    /// One for each layer that has a cost to settle.
+    reservations: SmallVec<[Reservations; 1]>,
 }
 
 struct Place {
@@ -96,13 +98,39 @@ impl Admission {
         self.0.tell(None, outcome);
     }
 
+    /// Replaces the request's estimate of a named number with the true amount, for each rule that has
+    /// that number as its [cost](crate::Limit::cost).
+    ///
+    /// A surplus comes back, and an excess is owed, so later requests wait for it. This works at any
+    /// time, also from a stream or after the client has left. To settle again replaces the amount
+    /// again, and an estimate that is never settled stands.
+    ///
+    /// ```
+    /// use tower_sentinel::Admission;
+    ///
+    /// async fn chat(admission: Admission, prompt: String) -> String {
+    ///     let answer = format!("You said: {prompt}");
+    ///     admission.settle("tokens", (prompt.len() + answer.len()) as u64 / 4);
+    ///     answer
+    /// }
+    /// ```
+    pub fn settle(&self, number: &str, actual: u64) {
+        let mut state = self.0.state.lock();
+        state.reservations.iter_mut().for_each(|it| it.settle(number, actual));
+        let check = state.reservations.last().map(Reservations::name_check);
+        drop(state);
+        if let Some(check) = check {
+            check(number);
+        }
+    }
+
     /// The request's handle, which is made if there is none yet.
     pub(super) fn expose(extensions: &mut Extensions) -> &Self {
         let request = RequestId::of(extensions);
         extensions.get_or_insert_with(|| Self::new(Shared { request, ..Shared::default() }.into()))
     }
 
-    fn new(shared: Arc<Shared>) -> Self {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
         shared.handles.fetch_add(1, Relaxed);
         Self(shared)
     }
@@ -111,6 +139,10 @@ impl Admission {
 impl Shared {
     pub(super) fn outcome(&self) -> Option<Outcome> {
         self.state.lock().outcome
+    }
+
+    pub(super) fn reserve(&self, reservations: Reservations) {
+        self.state.lock().reservations.push(reservations);
     }
 
     /// Whether the application still has an admission.

@@ -21,6 +21,8 @@ pub(super) struct Attachments {
     pub(super) upload: Option<Arc<Upload>>,
     /// If the request holds a slot and asks for another protocol, the status that grants that.
     upgraded_by: Option<StatusCode>,
+    /// Whether the admission goes in the response, for a client's caller to settle.
+    is_for_caller: bool,
 }
 
 impl Attachments {
@@ -42,16 +44,33 @@ impl Attachments {
             () => request.headers().get(UPGRADE).map(|_| StatusCode::SWITCHING_PROTOCOLS),
         };
         // A refund must not depend on an admission that may be another request's.
-        let is_exposed = mode.expose_admission || upgraded_by.is_some() || entry.may_be_refunded();
+        let reservations = entry.reservations();
+        let can_settle = reservations.is_some();
+        let is_exposed =
+            mode.expose_admission || upgraded_by.is_some() || entry.may_be_refunded() || can_settle;
         let is_judged = entry.is_judged();
         if is_judged && !mode.is_client && Upload::is_hidden(request) {
             entry.note(DiagnosticKind::UploadNotWatched, UPLOAD_NOT_WATCHED);
         }
         let admission = is_exposed.then(|| Admission::expose(request.extensions_mut()).0.clone());
+        if let Some((admission, reservations)) = admission.as_ref().zip(reservations) {
+            admission.reserve(reservations);
+        }
         let upload = is_judged
             .then(|| Upload::watch(request.body_mut(), entry.clock(), entry.started_at()))
             .flatten();
-        (is_exposed || upload.is_some()).then(|| Box::new(Self { admission, upload, upgraded_by }))
+        (is_exposed || upload.is_some()).then(|| {
+            Box::new(Self {
+                admission,
+                upload,
+                upgraded_by,
+                is_for_caller: mode.is_client && can_settle,
+            })
+        })
+    }
+
+    pub(super) fn admission_for_caller(&self) -> Option<Arc<Shared>> {
+        self.admission.clone().filter(|_| self.is_for_caller)
     }
 
     /// Reports a response that upgrades the connection, if the handler has let go of its slots.

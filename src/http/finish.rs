@@ -15,7 +15,7 @@ use super::attachments::Attachments;
 use super::body::{Ending, HeldBody, Holder};
 use super::head::{Head, RequestId};
 use super::reply::outcome_of;
-use super::{Classifier, Http, QuotaHeaders, Reply, grpc};
+use super::{Admission, Classifier, Http, QuotaHeaders, Reply, grpc};
 use crate::control::{Outcome, Stage};
 use crate::engine::{Blocked, Entry, LateEntry};
 
@@ -102,6 +102,7 @@ impl Finish {
         if self.classify.is_some()
             || self.is_grpc
             || self.has_attachments()
+            || entry.has_reservations()
             || self.needs_body(entry, response.headers(), response.body())
             || !extensions.is_empty() && extensions.get::<Blocked>().is_some()
         {
@@ -135,6 +136,7 @@ impl Finish {
             if let Some(style) = self.quota_headers {
                 style.write_entry(entry, &mut head.headers);
             }
+            entry.obey(head.status, &head.headers);
             code.map_or(Reply::Response(&head), Reply::Grpc).classify(self.classify.as_ref())
         };
         if let Some(attachments) = &self.attachments {
@@ -144,8 +146,12 @@ impl Finish {
         let awaits_status = is_grpc && code.is_none() && !body.is_end_stream();
         let needs_body = awaits_status || self.needs_body(entry, &head.headers, &body);
         let upload = self.attachments.as_ref().and_then(|it| it.upload.clone());
+        let for_caller = self.attachments.as_deref().and_then(Attachments::admission_for_caller);
         // Dropped before its status, a gRPC call was cancelled.
         let kept = self.conclude(slot, (!awaits_status).then_some(outcome), needs_body);
+        if let Some(shared) = for_caller {
+            head.extensions.insert(Admission::new(shared));
+        }
         if !needs_body {
             return Response::from_parts(head, Body::new(body));
         }

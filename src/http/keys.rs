@@ -13,7 +13,7 @@ use super::Http;
 use super::head::Head;
 use crate::engine::{Attributes, DiagnosticKind, Name};
 use crate::rule::{Address, Key, Methods, Value, host};
-use crate::service::{NamedKeys, Shared};
+use crate::service::{Named, Shared};
 
 const NO_CLIENT_ADDRESS: &str = "A rule needs the client's address, but the request has none. \
     With axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; with tonic or \
@@ -42,13 +42,13 @@ pub(super) struct FromClosures<'a> {
     parts: &'a Parts,
     name: Option<Cow<'a, str>>,
     cost: u32,
-    keys: NamedKeys<'a, Parts>,
+    named: Named<'a, Parts>,
 }
 
 impl<'a> FromClosures<'a> {
     pub(super) fn new(mode: &'a Http, parts: &'a Parts) -> Self {
         let name = mode.resource.as_ref().map(|name| name(parts));
-        Self { parts, name, cost: mode.readers.cost(parts), keys: mode.readers.keys(parts) }
+        Self { parts, name, cost: mode.readers.cost(parts), named: mode.readers.named(parts) }
     }
 }
 
@@ -167,6 +167,10 @@ impl Attributes for HttpRequest<'_, '_> {
         self.closures.map_or(1, |closures| closures.cost)
     }
 
+    fn number(&self, name: &str) -> Option<u64> {
+        self.closures?.named.number(name)
+    }
+
     #[inline]
     fn may_wait(&self) -> bool {
         true
@@ -200,7 +204,7 @@ impl Attributes for HttpRequest<'_, '_> {
             Key::Cookie(name) => cookie(self.request, name, each),
             Key::Named(name) => {
                 if let Some(closures) = self.closures {
-                    closures.keys.value(name, each);
+                    closures.named.value(name, each);
                 }
             }
             Key::Resource | Key::Path(_) | Key::All(_) => {}

@@ -23,8 +23,10 @@ impl SentinelLayer {
     #[track_caller]
     pub fn new(rules: impl IntoRules) -> Self {
         let build = |rules: Rules| {
-            let lacking = rules.named_keys();
-            let engine = lacking.iter().fold(Sentinel::builder(rules), |engine, it| engine.key(it));
+            let lacking = Vec::from_iter(rules.inputs());
+            let engine = lacking
+                .iter()
+                .fold(Sentinel::builder(rules), |engine, it| engine.input(it.clone()));
             Ok(Self { lacking, ..Self::with_sentinel(engine.build()?) })
         };
         match rules.into_rules().and_then(build) {
@@ -130,6 +132,7 @@ impl SentinelLayer {
     #[track_caller]
     pub fn ipv6_prefix(self, bits: u8) -> Self {
         assert!(bits <= 128, "an IPv6 prefix has at most 128 bits, not {bits}");
+        self.sentinel().register_ipv6_prefix(bits);
         self.set(|mode| mode.ipv6_prefix = bits)
     }
 

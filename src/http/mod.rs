@@ -20,6 +20,7 @@ mod quota_headers;
 mod reason;
 mod refusal;
 mod reply;
+mod retry_after;
 mod service;
 mod upload;
 

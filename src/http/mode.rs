@@ -80,6 +80,7 @@ impl Http {
         self.server_setting().or(first_set([
             ("resource", resource.is_some()),
             ("cost", readers.cost.is_some()),
+            ("number", readers.has_numbers()),
             ("key", !readers.is_empty()),
             ("classify", classify.is_some()),
             ("peer_address", peer.is_some()),

@@ -34,8 +34,7 @@ impl QuotaHeaders {
     }
 
     pub(super) fn write(self, quota: &Quota, headers: &mut HeaderMap) {
-        let numbers =
-            [quota.limit().into(), quota.remaining().into(), whole_seconds(quota.reset())];
+        let numbers = [quota.limit(), quota.remaining(), whole_seconds(quota.reset())];
         let _ = headers.try_reserve(if self == Self::Both { 6 } else { 4 });
         if self != Self::Ietf {
             write_x_ratelimit(numbers, headers);

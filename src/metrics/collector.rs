@@ -108,12 +108,12 @@ fn rules(out: &mut Families<'_>, all: &[RuleStatus]) -> fmt::Result {
     out.gauge(
         "sentinel_rule_limit",
         "The limit of a rule with one allowance, after warm-up or as adapted.",
-        each(|rule| rule.limit.map(u64::from)),
+        each(|rule| rule.limit),
     )?;
     out.gauge(
         "sentinel_rule_used",
         "How much of the rule's limit is spent.",
-        each(|rule| rule.used.map(u64::from)),
+        each(|rule| rule.used),
     )?;
     out.gauge("sentinel_rule_keys", "Keys that the rule holds.", each(|rule| rule.keys))?;
     out.gauge(

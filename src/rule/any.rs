@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::validate::require;
 use super::{
-    Adaptive, AdaptiveSpec, Breaker, BreakerSpec, Deny, Fault, Key, Limit, LimitSpec, Pattern,
-    RuleError, Scope, System, SystemSpec,
+    Adaptive, AdaptiveSpec, Breaker, BreakerSpec, Deny, Fault, Input, Key, Limit, LimitSpec,
+    Pattern, RuleError, Scope, System, SystemSpec, Tail,
 };
 
 /// One rule of any kind. [`Limit`], [`Breaker`], [`Adaptive`], [`System`] and [`Deny`] each
@@ -116,7 +116,7 @@ impl Rule {
     }
 
     /// How much a [`Limit`] admits, in its period or at once, to a key that is in no tier.
-    pub fn amount(&self) -> Option<u32> {
+    pub fn amount(&self) -> Option<u64> {
         self.limit().map(|limit| limit.amount)
     }
 
@@ -140,7 +140,28 @@ impl Rule {
     /// Every key that the rule reads, with the field that names it.
     pub(crate) fn keys(&self) -> impl Iterator<Item = (&'static str, &Key)> {
         let by = self.by().into_iter().flat_map(Key::parts).map(|key| ("by", key));
-        by.chain(self.scope.conditions().map(|(field, test)| (field, &test.key)))
+        let tier_by = self.limit().and_then(|limit| Some(("tier_by", limit.tier_by.as_ref()?)));
+        by.chain(tier_by).chain(self.scope.conditions().map(|(field, test)| (field, &test.key)))
+    }
+
+    /// All that the application must supply, with the field that names it.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = (&'static str, Input)> {
+        let keys = self.keys().filter_map(|(field, key)| match key {
+            Key::Named(name) => Some((field, Input::Key(name.clone()))),
+            _ => None,
+        });
+        let numbers = self.limit().into_iter().flat_map(LimitSpec::numbers);
+        keys.chain(numbers.map(|(field, name)| (field, Input::Number(name.to_owned()))))
+    }
+
+    /// The named number that is a request's cost.
+    pub(crate) fn cost(&self) -> Option<&str> {
+        self.limit()?.cost.as_deref()
+    }
+
+    /// Whether an allowance may have to be changed for a request that it has admitted.
+    pub(crate) fn follows_up(&self) -> bool {
+        self.cost().is_some() || self.scope.obey_retry_after.is_some()
     }
 
     /// The field that can make a request wait, if there is one.
@@ -167,6 +188,17 @@ impl Rule {
         }
         let takes_by = !matches!(self.action, Action::Deny(()) | Action::System(_));
         self.scope.validate(self.keys(), &patterns, takes_by)?;
+        if self.scope.obey_retry_after.is_some() {
+            let by_resource = self.by().is_some_and(|by| by.parts().contains(&Key::Resource));
+            let problem =
+                "on a wildcard needs to be by `resource`, or one host would hold all the others";
+            require(takes_by, "obey_retry_after", "has no meaning for a deny or system rule")?;
+            require(
+                by_resource || matches!(patterns[0].tail, Tail::Nothing),
+                "obey_retry_after",
+                problem,
+            )?;
+        }
         match &self.action {
             Action::Limit(limit) => limit.validate(self.by()),
             Action::Breaker(breaker) => breaker.validate(),

@@ -138,6 +138,11 @@ impl BreakerSpec {
         time("breaker.over", over, SHORTEST)?;
         time("breaker.open_for", open_for, SHORTEST)?;
         time("breaker.probe_timeout", probe_timeout, SHORTEST)?;
+        require(
+            window != Window::Calendar,
+            "breaker.window",
+            "can be \"calendar\" only for a rate",
+        )?;
         window.validate("breaker.window", over)
     }
 }

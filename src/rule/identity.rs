@@ -14,6 +14,7 @@ pub(crate) struct Identity<'a> {
     /// However it is spelt.
     pub(crate) pattern: String,
     pub(crate) period: Option<Duration>,
+    pub(crate) is_calendar: bool,
     pub(crate) only_failures: bool,
     pub(crate) tests: [&'a [Condition]; 2],
     pub(crate) shadow: bool,
@@ -24,6 +25,7 @@ pub(crate) struct Identity<'a> {
 pub(crate) struct Shape<'a> {
     kind: RuleKind,
     pub(crate) by: Option<&'a Key>,
+    pub(crate) cost: Option<&'a str>,
     relate: Option<&'a str>,
 }
 
@@ -44,12 +46,21 @@ impl<'a> Identity<'a> {
             _ => (None, None),
         };
         // Taken apart in full, so that a new setting can't be forgotten.
-        let Scope { name, by, when, unless, shadow, ignore_case: _, skip_missing: _, max_keys: _ } =
-            &rule.scope;
+        let Scope {
+            name,
+            by,
+            when,
+            unless,
+            shadow,
+            ignore_case: _,
+            skip_missing: _,
+            max_keys: _,
+            obey_retry_after: _,
+        } = &rule.scope;
         let limit = rule.limit();
         let relate = limit.and_then(|limit| limit.relate.as_deref());
         Self {
-            shape: Shape { kind: rule.kind(), by: by.as_ref(), relate },
+            shape: Shape { kind: rule.kind(), by: by.as_ref(), cost: rule.cost(), relate },
             algorithm: Algorithm {
                 is_paced: limit.is_some_and(|limit| limit.is_paced()),
                 counts_slow_calls: breaker
@@ -59,6 +70,7 @@ impl<'a> Identity<'a> {
             name: name.as_deref(),
             pattern: pattern.canonical(),
             period: rule.period().or(breaker.map(|breaker| breaker.over)),
+            is_calendar: limit.is_some_and(|limit| limit.is_calendar()),
             only_failures: limit.is_some_and(|limit| limit.only_failures),
             tests: [when, unless],
             shadow: *shadow,
@@ -67,13 +79,16 @@ impl<'a> Identity<'a> {
 
     /// Whether a rule of the same shape and pattern as a removed one is that rule coming back.
     pub(crate) fn is_return_of(&self, removed: &Self) -> bool {
-        let counted = |it: &Self| (it.period, it.only_failures, it.tests[0]);
-        counted(self) == counted(removed)
+        self.counting() == removed.counting() && self.tests[0] == removed.tests[0]
+    }
+
+    pub(crate) fn counting(&self) -> (Option<Duration>, bool, bool) {
+        (self.period, self.is_calendar, self.only_failures)
     }
 
     /// How likely one rule is an edit of another on the same pattern. The same identity is highest.
     pub(crate) fn likeness(&self, other: &Self) -> [bool; 7] {
-        let counting = (self.period, self.only_failures) == (other.period, other.only_failures);
+        let counting = self.counting() == other.counting();
         let (tests, shadow) = (self.tests == other.tests, self.shadow == other.shadow);
         let mut both = self.tests[0].iter().zip(other.tests[0]);
         let a_value = both.any(|(a, b)| a.key == b.key && !a.values.is_disjoint(&b.values));

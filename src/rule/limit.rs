@@ -1,10 +1,8 @@
-use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use super::scope::{Scope, common_settings, key_settings};
-use super::validate::{SHORTEST, listed, require, time};
-use super::{Fault, Key, Rate, Time, Window};
+use super::{Key, LimitSpec, Window};
+use crate::window::Unit;
 
 /// A limit on the requests in a period, or on those in flight at once.
 ///
@@ -31,57 +29,61 @@ pub struct Limit {
     pub(super) spec: LimitSpec,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct LimitSpec {
-    pub(crate) amount: u32,
-    /// `None` for a limit in flight.
-    pub(crate) period: Option<Duration>,
-    pub(crate) tiers: BTreeMap<String, u32>,
-    pub(crate) window: Window,
-    pub(crate) only_failures: bool,
-    pub(crate) pace: Option<Duration>,
-    pub(crate) burst: Option<u32>,
-    pub(crate) warm_up: Option<Duration>,
-    pub(crate) relate: Option<String>,
-    pub(crate) cluster: bool,
-}
-
 impl Limit {
     /// At most `amount` in any `period`, which may be from a millisecond to 366 days.
     ///
     /// A request spends its cost, which is 1 unless the caller sets another. A limit of 0 refuses
-    /// everything.
-    pub fn rate(amount: u32, period: Duration) -> Self {
-        let mut limit = Self::in_flight(amount);
-        limit.spec.period = Some(period);
-        limit
+    /// everything, and the highest is 2⁵³.
+    pub fn rate(amount: u64, period: Duration) -> Self {
+        Self {
+            scope: Scope::default(),
+            spec: LimitSpec { amount, period: Some(period), ..LimitSpec::default() },
+        }
     }
 
     /// At most `amount` in any second.
-    pub fn per_second(amount: u32) -> Self {
+    pub fn per_second(amount: u64) -> Self {
         Self::rate(amount, Duration::from_secs(1))
     }
 
     /// At most `amount` in any minute.
-    pub fn per_minute(amount: u32) -> Self {
+    pub fn per_minute(amount: u64) -> Self {
         Self::rate(amount, Duration::from_secs(60))
     }
 
     /// At most `amount` in any hour.
-    pub fn per_hour(amount: u32) -> Self {
+    pub fn per_hour(amount: u64) -> Self {
         Self::rate(amount, Duration::from_secs(3_600))
     }
 
     /// At most `amount` in any 24 hours.
-    pub fn per_day(amount: u32) -> Self {
+    pub fn per_day(amount: u64) -> Self {
         Self::rate(amount, Duration::from_secs(86_400))
+    }
+
+    /// At most `amount` in each day of the [calendar](Window::Calendar).
+    pub fn per_calendar_day(amount: u64) -> Self {
+        Self::rate(amount, Unit::Day.period()).window(Window::Calendar)
+    }
+
+    /// At most `amount` in each week of the [calendar](Window::Calendar), from Monday.
+    pub fn per_calendar_week(amount: u64) -> Self {
+        Self::rate(amount, Unit::Week.period()).window(Window::Calendar)
+    }
+
+    /// At most `amount` in each month of the [calendar](Window::Calendar).
+    pub fn per_calendar_month(amount: u64) -> Self {
+        Self::rate(amount, Unit::Month.period()).window(Window::Calendar)
     }
 
     /// At most `amount` requests at once, whatever their cost.
     ///
     /// An HTTP request holds its slot until the response body ends or is dropped.
     pub fn in_flight(amount: u32) -> Self {
-        Self { scope: Scope::default(), spec: LimitSpec { amount, ..LimitSpec::default() } }
+        Self {
+            scope: Scope::default(),
+            spec: LimitSpec { amount: amount.into(), ..LimitSpec::default() },
+        }
     }
 
     /// Gives each of these values of the [`by`](Self::by) key a limit of `amount` instead.
@@ -90,16 +92,52 @@ impl Limit {
     /// narrowest range wins. The number of values does not change what a request costs.
     pub fn tier(
         mut self,
-        amount: u32,
+        amount: u64,
         values: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
         self.spec.tiers.extend(values.into_iter().map(|value| (value.into(), amount)));
         self
     }
 
+    /// Has the [tiers](Self::tier) list the values of `key`, such as a plan. [`by`](Self::by) still
+    /// picks the allowance, so one count runs through changes of plan.
+    pub fn tier_by(mut self, key: Key) -> Self {
+        self.spec.tier_by = Some(key);
+        self
+    }
+
+    /// Takes the limit from a [named number](crate::LayerBuilder::number), where the request has that.
+    /// It goes before any tier. One count runs through changes of the number.
+    pub fn amount(mut self, number: impl Into<String>) -> Self {
+        self.spec.named_amount = Some(number.into());
+        self
+    }
+
     /// Chooses how a rate forgets old traffic.
     pub fn window(mut self, window: Window) -> Self {
-        self.spec.window = window;
+        self.spec.window.kind = window;
+        self
+    }
+
+    /// Puts a [calendar](Window::Calendar) in a time zone, such as `Asia/Tokyo`. Any but `UTC` needs
+    /// the `time-zones` feature.
+    pub fn zone(mut self, name: impl Into<String>) -> Self {
+        self.spec.window.zone = Some(name.into());
+        self
+    }
+
+    /// Takes each request's cost from a [named number](crate::LayerBuilder::number), where it has that.
+    ///
+    /// The number is an estimate, which the handler can [settle](crate::Admission::settle) later.
+    pub fn cost(mut self, number: impl Into<String>) -> Self {
+        self.spec.cost = Some(number.into());
+        self
+    }
+
+    /// Refuses a key for all of `time` once it has gone over the limit. Requests during that time
+    /// don't make it longer.
+    pub fn lock_out(mut self, time: Duration) -> Self {
+        self.spec.lock_out = Some(time);
         self
     }
 
@@ -125,7 +163,7 @@ impl Limit {
     ///
     /// A span `t` then admits at most `size + t × rate`. With [`pace`](Self::pace), a request
     /// that finds the bucket empty waits. A tier's bucket is larger or smaller in proportion.
-    pub fn burst(mut self, size: u32) -> Self {
+    pub fn burst(mut self, size: u64) -> Self {
         self.spec.burst = Some(size);
         self
     }
@@ -157,83 +195,3 @@ impl Limit {
 
 common_settings!(Limit);
 key_settings!(Limit);
-
-impl LimitSpec {
-    /// Whether the limit spaces requests out, rather than counting them in a window.
-    pub(crate) fn is_paced(&self) -> bool {
-        self.pace.is_some() || self.burst.is_some()
-    }
-
-    /// For a rate, about how long an admission has any effect.
-    pub(crate) fn memory(&self) -> Option<Duration> {
-        let periods = self.burst.map_or(1, |size| size.div_ceil(self.amount.max(1)));
-        Some(self.period?.saturating_mul(periods))
-    }
-
-    pub(super) fn validate(&self, by: Option<&Key>) -> Result<(), Fault> {
-        #[rustfmt::skip]
-        let Self {
-            amount: _, period, tiers, window, only_failures, pace, burst, warm_up, relate, cluster,
-        } = self;
-        if !tiers.is_empty() {
-            listed("tier", by.ok_or_else(|| Fault::new("tier", "needs `by`"))?, tiers.keys())?;
-        }
-        let windowed = [("window", *window != Window::Sliding), ("only_failures", *only_failures)];
-        let shaped =
-            [("pace", pace.is_some()), ("burst", burst.is_some()), ("warm_up", warm_up.is_some())];
-        let forbid = |fields: &[(&'static str, bool)], problem| {
-            fields.iter().try_for_each(|&(field, set)| require(!set, field, problem))
-        };
-
-        let Some(period) = *period else {
-            let of_rates = [&windowed[..], &shaped, &[("cluster", *cluster)]].concat();
-            return forbid(&of_rates, "needs a rate, not a limit in flight");
-        };
-        time("rate", period, SHORTEST)?;
-        window.validate("window", period)?;
-        if self.is_paced() {
-            forbid(&windowed, "can't be combined with `pace` or `burst`")?;
-        }
-        if *cluster {
-            let others = [windowed[0], ("relate", relate.is_some())];
-            forbid(&[&shaped[..], &others].concat(), "can't be combined with `cluster`")?;
-        }
-        if relate.is_some() {
-            forbid(&shaped, "can't be combined with `relate`")?;
-        }
-        if let Some(max_wait) = *pace {
-            time("pace", max_wait, Duration::ZERO)?;
-        }
-        require(*burst != Some(0), "burst", "must be at least 1")?;
-        if let Some(warm_up) = *warm_up {
-            time("warm_up", warm_up, SHORTEST)?;
-            let problem = "must be at least the rate's period; write the rate over a shorter one";
-            require(warm_up >= period, "warm_up", problem)?;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for LimitSpec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        #[rustfmt::skip]
-        let Self {
-            amount, period, tiers, window: _, only_failures, pace, burst, warm_up, relate, cluster,
-        } = self;
-        match period {
-            Some(period) => Rate(*amount, *period).fmt(f)?,
-            None => write!(f, "{amount} in flight")?,
-        }
-        let notes = [
-            relate.as_ref().map(|other| format!("of {other}")),
-            cluster.then(|| "for the cluster".into()),
-            only_failures.then(|| "failures only".into()),
-            (!tiers.is_empty()).then(|| "with tiers".into()),
-            burst.map(|size| format!("burst {size}")),
-            pace.map(|wait| format!("paced, waits up to {}", Time(wait))),
-            warm_up.map(|time| format!("warm-up {}", Time(time))),
-        ];
-        let notes: Vec<String> = notes.into_iter().flatten().collect();
-        if notes.is_empty() { Ok(()) } else { write!(f, " ({})", notes.join(", ")) }
-    }
-}

@@ -1,6 +1,6 @@
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Action, Fault, Key, Pattern, Rule, RuleError};
+use super::{Action, Fault, Input, Pattern, Rule, RuleError};
 
 /// A valid list of rules, and of the resources that are exempt from them.
 ///
@@ -55,13 +55,9 @@ impl Rules {
         self.exempt.iter().map(String::as_str)
     }
 
-    /// The names of the keys that the application must supply.
-    pub(crate) fn named_keys(&self) -> Vec<String> {
-        let name = |(_, key): (_, &Key)| {
-            if let Key::Named(name) = key { Some(name.clone()) } else { None }
-        };
-        let names: BTreeSet<_> = self.iter().flat_map(Rule::keys).filter_map(name).collect();
-        names.into_iter().collect()
+    /// All that the application must supply.
+    pub(crate) fn inputs(&self) -> BTreeSet<Input> {
+        self.iter().flat_map(Rule::inputs).map(|(_, input)| input).collect()
     }
 
     pub(crate) fn check_count(entries: usize) -> Result<(), RuleError> {

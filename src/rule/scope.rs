@@ -1,6 +1,7 @@
 //! The settings that all kinds of rule share.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::validate::{self, require};
 use super::{Condition, Fault, Key, Pattern, Spelling};
@@ -14,6 +15,7 @@ pub(crate) struct Scope {
     pub(crate) max_keys: Option<u32>,
     pub(crate) when: Vec<Condition>,
     pub(crate) unless: Vec<Condition>,
+    pub(crate) obey_retry_after: Option<Duration>,
     pub(crate) shadow: bool,
 }
 
@@ -40,10 +42,22 @@ impl Scope {
         patterns: &[Pattern],
         takes_by: bool,
     ) -> Result<(), Fault> {
-        let Self { name, by, ignore_case, skip_missing, max_keys, when: _, unless: _, shadow: _ } =
-            self;
+        let Self {
+            name,
+            by,
+            ignore_case,
+            skip_missing,
+            max_keys,
+            obey_retry_after,
+            when: _,
+            unless: _,
+            shadow: _,
+        } = self;
         if let Some(name) = name {
             require(!name.trim().is_empty() && name.len() <= 256, "name", "needs 1 to 256 bytes")?;
+        }
+        if let Some(cap) = *obey_retry_after {
+            validate::time("obey_retry_after", cap, validate::SHORTEST)?;
         }
         keys.try_for_each(|(field, key)| validate::key(field, key, patterns))?;
         for (field, test) in self.conditions() {
@@ -67,6 +81,7 @@ impl fmt::Display for Scope {
         #[rustfmt::skip]
         let Self {
             by, when: _, unless: _, name: _, ignore_case: _, skip_missing: _, max_keys: _, shadow: _,
+            obey_retry_after: _,
         } = self;
         if let Some(key) = by {
             write!(f, " by {key}")?;
@@ -147,6 +162,15 @@ macro_rules! key_settings {
             /// Spares the requests that lack the key given to [`by`](Self::by).
             pub fn skip_missing(mut self) -> Self {
                 self.scope.skip_missing = true;
+                self
+            }
+
+            /// Has a 429 or 503 with `Retry-After` hold the allowance for that long, but no longer
+            /// than `cap`, so that an HTTP client leaves the host alone.
+            ///
+            /// On a wildcard, the rule must be by [`Key::Resource`](crate::Key::Resource).
+            pub fn obey_retry_after(mut self, cap: std::time::Duration) -> Self {
+                self.scope.obey_retry_after = Some(cap);
                 self
             }
 

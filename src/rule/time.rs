@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::window::Unit;
+
 /// A duration in the largest unit that holds it exactly, such as `90s` or `5min`.
 pub(crate) struct Time(pub(crate) Duration);
 
@@ -32,11 +34,13 @@ impl fmt::Display for Time {
 }
 
 /// An amount in a period, such as `5/min` or `20/10s`.
-pub(crate) struct Rate(pub(crate) u32, pub(crate) Duration);
+pub(crate) struct Rate(pub(crate) u64, pub(crate) Duration);
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match Time(self.1).in_units() {
+            _ if self.1 == Unit::Week.period() => write!(f, "{}/week", self.0),
+            _ if self.1 == Unit::Month.period() => write!(f, "{}/month", self.0),
             (1, unit) => write!(f, "{}/{unit}", self.0),
             _ => write!(f, "{}/{}", self.0, Time(self.1)),
         }

@@ -57,6 +57,16 @@ fn masked(value: &str) -> String {
     value.chars().take(4).chain(['…']).collect()
 }
 
+pub(super) fn name(field: &'static str, name: &str) -> Result<(), Fault> {
+    if name.is_empty() || name.trim() != name {
+        return Err(Fault::new(
+            field,
+            format!("has the name {name:?}, which is empty or has spaces around it"),
+        ));
+    }
+    Ok(())
+}
+
 pub(super) fn key(field: &'static str, key: &Key, patterns: &[Pattern]) -> Result<(), Fault> {
     let token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     let problem = match key {
@@ -69,9 +79,7 @@ pub(super) fn key(field: &'static str, key: &Key, patterns: &[Pattern]) -> Resul
             };
             format!("has {shown:?}, which is not a valid name for a header or a cookie")
         }
-        Key::Query(name) | Key::Named(name) if name.is_empty() || name.trim() != name => {
-            format!("has the name {name:?}, which is empty or has spaces around it")
-        }
+        Key::Query(text) | Key::Named(text) => return name(field, text),
         Key::Path(name) if !patterns.iter().all(|pattern| pattern.has_parameter(name)) => {
             format!("reads the path parameter {name:?}, but the pattern has no `{{{name}}}`")
         }

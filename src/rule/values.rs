@@ -40,7 +40,7 @@ impl Value<'_> {
 
 /// What some values [write](Value::identify), as bytes that are the same on every platform and in
 /// every release.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct KeyValue(pub(crate) SmallVec<[u8; 48]>);
 
 impl Hasher for KeyValue {

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::Fault;
 use super::validate::require;
+use crate::window::{Calendar, Unit, Zone};
 
 /// How a rule forgets old traffic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +21,34 @@ pub enum Window {
         /// breakers.
         buckets: u32,
     },
+    /// Each minute, hour, day, week or month of the calendar has the whole amount. Weeks begin on
+    /// Monday, and all are in UTC unless the limit has a [zone](crate::Limit::zone).
+    Calendar,
+}
+
+/// A limit's window, with the zone of its calendar.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ZonedWindow {
+    pub(crate) kind: Window,
+    pub(crate) zone: Option<String>,
+}
+
+impl ZonedWindow {
+    pub(crate) fn calendar(&self, period: Duration) -> Result<Option<Calendar>, Fault> {
+        if self.kind != Window::Calendar {
+            return require(self.zone.is_none(), "window", "must be \"calendar\" to have a zone")
+                .map(|()| None);
+        }
+        let problem = "\"calendar\" needs a rate per minute, hour, day, week or month";
+        let unit = Unit::of(period).ok_or_else(|| Fault::new("window", problem))?;
+        let zone = self
+            .zone
+            .as_deref()
+            .map(Zone::named)
+            .transpose()
+            .map_err(|why| Fault::new("window", why))?;
+        Ok(Some(Calendar { unit, zone: zone.unwrap_or_default() }))
+    }
 }
 
 impl Window {

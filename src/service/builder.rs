@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Mode, SentinelLayer};
+use super::{Mode, Reader, SentinelLayer};
 use crate::clock::Clock;
 use crate::engine::SentinelBuilder;
 use crate::rule::RuleError;
@@ -36,7 +36,18 @@ impl<M: Mode> LayerBuilder<M> {
         name: impl Into<String>,
         value: impl Fn(&M::Request) -> Option<Cow<'_, str>> + Send + Sync + 'static,
     ) -> Self {
-        self.mode.readers().set_key(name.into(), Arc::new(value));
+        self.mode.readers().set(name.into(), Reader::Key(Arc::new(value)));
+        self
+    }
+
+    /// Supplies a named number, which a rule may take as its [cost](crate::Limit::cost) or its
+    /// [amount](crate::Limit::amount). The closure runs only for requests to which such a rule applies.
+    pub fn number(
+        mut self,
+        name: impl Into<String>,
+        number: impl Fn(&M::Request) -> Option<u64> + Send + Sync + 'static,
+    ) -> Self {
+        self.mode.readers().set(name.into(), Reader::Number(Arc::new(number)));
         self
     }
 
@@ -66,6 +77,12 @@ impl<M: Mode> LayerBuilder<M> {
         Self { engine: self.engine.redis(store), ..self }
     }
 
+    /// See [`SentinelBuilder::state_file`].
+    #[cfg(feature = "state")]
+    pub fn state_file(self, path: impl Into<std::path::PathBuf>) -> Self {
+        Self { engine: self.engine.state_file(path), ..self }
+    }
+
     /// Makes the layer and its engine.
     ///
     /// # Errors
@@ -73,7 +90,7 @@ impl<M: Mode> LayerBuilder<M> {
     /// If a rule is invalid, needs a key or a store that was not given, or waits where the service can't.
     pub fn build(mut self) -> Result<SentinelLayer<M>, RuleError> {
         let sentinel =
-            self.mode.readers().names().fold(self.engine, SentinelBuilder::key).build()?;
+            self.mode.readers().inputs().fold(self.engine, SentinelBuilder::input).build()?;
         if !M::CAN_WAIT {
             sentinel.forbid_waiting()?;
         }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use super::{ErrIsException, Handle, Mode, Requests, SentinelService, Shared, Wrap};
+use super::{ErrIsException, Handle, Mode, Reader, Requests, SentinelService, Shared, Wrap};
 use crate::control::Outcome;
 use crate::engine::Sentinel;
+use crate::rule::Input;
 
 /// Flow control for a tower service: it names each request's resource, enforces the rules, and
 /// keeps statistics.
@@ -39,8 +40,8 @@ use crate::engine::Sentinel;
 #[must_use]
 pub struct SentinelLayer<M: Mode = crate::middleware::Http> {
     pub(crate) shared: Handle<M>,
-    /// The keys that rules name, and that must be supplied before the layer is applied.
-    pub(crate) lacking: Vec<String>,
+    /// What rules name, and what must be supplied before the layer is applied.
+    pub(crate) lacking: Vec<Input>,
 }
 
 impl<M: Mode> SentinelLayer<M> {
@@ -74,14 +75,27 @@ impl<M: Mode> SentinelLayer<M> {
     /// Applying a layer panics if its rules name a key that it has not been given.
     /// [`LayerBuilder`](crate::LayerBuilder) returns an error instead.
     pub fn key(
-        mut self,
+        self,
         name: impl Into<String>,
         value: impl Fn(&M::Request) -> Option<Cow<'_, str>> + Send + Sync + 'static,
     ) -> Self {
-        let name = name.into();
-        self.sentinel().register_key(&name);
-        self.lacking.retain(|lacking| *lacking != name);
-        self.set(|mode| mode.readers().set_key(name, Arc::new(value)))
+        self.supply(name.into(), Reader::Key(Arc::new(value)))
+    }
+
+    /// Supplies a [named number](crate::LayerBuilder::number), as [`key`](Self::key) does a key.
+    pub fn number(
+        self,
+        name: impl Into<String>,
+        number: impl Fn(&M::Request) -> Option<u64> + Send + Sync + 'static,
+    ) -> Self {
+        self.supply(name.into(), Reader::Number(Arc::new(number)))
+    }
+
+    fn supply(mut self, name: String, reader: Reader<M::Request>) -> Self {
+        let input = reader.input(&name);
+        self.lacking.retain(|lacking| *lacking != input);
+        self.sentinel().register(input);
+        self.set(|mode| mode.readers().set(name, reader))
     }
 }
 
@@ -103,10 +117,8 @@ impl<S, M: Wrap<S>> Layer<S> for SentinelLayer<M> {
 
     #[track_caller]
     fn layer(&self, inner: S) -> Self::Service {
-        if let Some(name) = self.lacking.first() {
-            panic!(
-                "a rule names the key {name:?}, which is not registered; add `.key({name:?}, ..)` to the layer"
-            );
+        if let Some(input) = self.lacking.first() {
+            panic!("a rule {}", input.missing_from("layer"));
         }
         SentinelService { inner, shared: self.shared.clone() }
     }

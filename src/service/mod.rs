@@ -19,7 +19,7 @@ pub(crate) use handle::{Handle, Shared};
 pub use layer::SentinelLayer;
 pub(crate) use mode::Sealed;
 pub use mode::{Mode, Serve, Wrap};
-pub(crate) use readers::{NamedKeys, ReadName, Readers};
+pub(crate) use readers::{Named, ReadName, Reader, Readers};
 pub use requests::Requests;
 pub(crate) use running::{Parked, end_call, poll_call};
 pub use service::SentinelService;

@@ -5,8 +5,8 @@ use tower_service::Service;
 
 use super::future::BoxError;
 use super::{
-    CallFuture, Classify, ErrIsException, Handle, Mode, NamedKeys, Parked, ReadName, Readers,
-    Sealed, Serve, Shared, WaitingFuture, Wrap,
+    CallFuture, Classify, ErrIsException, Handle, Mode, Named, Parked, ReadName, Readers, Sealed,
+    Serve, Shared, WaitingFuture, Wrap,
 };
 use crate::engine::{Attributes, Blocked, Entry, Name};
 use crate::rule::{Key, Value};
@@ -50,7 +50,7 @@ struct AnyRequest<'a, R> {
     name: &'a str,
     cost: u32,
     may_wait: bool,
-    keys: NamedKeys<'a, R>,
+    named: Named<'a, R>,
 }
 
 impl<R> Attributes for AnyRequest<'_, R> {
@@ -62,6 +62,10 @@ impl<R> Attributes for AnyRequest<'_, R> {
         self.cost
     }
 
+    fn number(&self, name: &str) -> Option<u64> {
+        self.named.number(name)
+    }
+
     fn may_wait(&self) -> bool {
         self.may_wait
     }
@@ -69,7 +73,7 @@ impl<R> Attributes for AnyRequest<'_, R> {
     #[inline]
     fn values(&self, key: &Key, each: impl FnMut(Value<'_>)) {
         if let Key::Named(name) = key {
-            self.keys.value(name, each);
+            self.named.value(name, each);
         }
     }
 }
@@ -78,8 +82,9 @@ impl<R, C: Send + Sync, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
     #[inline]
     fn admit(&self, request: &R) -> Result<Entry, Blocked> {
         let Requests { resource, readers, .. } = &self.mode;
-        let (name, cost, keys) = (&resource(request), readers.cost(request), readers.keys(request));
-        self.sentinel.admit(&AnyRequest { name, cost, may_wait: WAITS, keys })
+        let (name, cost, named) =
+            (&resource(request), readers.cost(request), readers.named(request));
+        self.sentinel.admit(&AnyRequest { name, cost, may_wait: WAITS, named })
     }
 }
 

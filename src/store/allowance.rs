@@ -53,70 +53,121 @@ pub(crate) trait Extension: Any + Send {
 /// the control, so a reload that adds warm-up or Redis keeps the rule's table.
 pub(crate) enum Allowance<S> {
     Bare(S),
-    Extended(Box<(S, Extensions)>),
+    Extended(Box<Extended<S>>),
 }
 
-type Extensions = SmallVec<[Box<dyn Extension>; 1]>;
+pub(crate) struct Extended<S> {
+    state: S,
+    /// Until when every request is refused, whatever the control says.
+    held_until: Nanos,
+    /// The limit that the last request brought, if it was not the rule's own.
+    last_limit: Option<u64>,
+    extensions: SmallVec<[Box<dyn Extension>; 1]>,
+}
 
 impl<S: State> Allowance<S> {
+    #[inline(always)]
+    fn extended(&self) -> Option<&Extended<S>> {
+        if let Self::Extended(extended) = self { Some(extended) } else { None }
+    }
+
+    /// The allowance is extended for this, if there is any room.
     #[inline]
-    fn extensions(&self) -> &[Box<dyn Extension>] {
-        match self {
-            Self::Bare(_) => &[],
-            Self::Extended(extended) => &extended.1,
+    fn extended_mut(&mut self, room: Room) -> Option<&mut Extended<S>> {
+        if let Self::Bare(state) = self
+            && room > Room::Nothing
+        {
+            let (held_until, last_limit, extensions) = Default::default();
+            *self = Self::Extended(Box::new(Extended {
+                state: mem::take(state),
+                held_until,
+                last_limit,
+                extensions,
+            }));
+        }
+        if let Self::Extended(extended) = self { Some(extended) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn held_until(&self) -> Nanos {
+        self.extended().map_or(0, |extended| extended.held_until)
+    }
+
+    /// A hold that is longer already stays.
+    pub(crate) fn hold(&mut self, until: Nanos) {
+        if until > self.held_until()
+            && let Some(extended) = self.extended_mut(Room::Plenty)
+        {
+            extended.held_until = until;
+        }
+    }
+
+    /// Ends any hold, and returns when that would have ended.
+    pub(crate) fn release(&mut self) -> Nanos {
+        self.extended_mut(Room::Nothing).map_or(0, |extended| mem::take(&mut extended.held_until))
+    }
+
+    #[inline]
+    pub(crate) fn last_limit(&self) -> Option<u64> {
+        self.extended()?.last_limit
+    }
+
+    pub(crate) fn set_last_limit(&mut self, limit: Option<u64>) {
+        if let Some(extended) = self.extended_mut(limit.map_or(Room::Nothing, |_| Room::Plenty)) {
+            extended.last_limit = limit;
         }
     }
 
     #[inline]
     pub(crate) fn extension<E: Extension>(&self) -> Option<&E> {
-        self.extensions().iter().find_map(|it| (&**it as &dyn Any).downcast_ref())
+        self.extended()?.extensions.iter().find_map(|it| (&**it as &dyn Any).downcast_ref())
     }
 
     /// The extension of this type, which is added if there is any room.
     #[inline]
     pub(crate) fn extend<E: Extension + Default>(&mut self, room: Room) -> Option<&mut E> {
-        if self.extension::<E>().is_none() && room > Room::Nothing {
-            self.push(Box::<E>::default());
+        let is_added = self.extension::<E>().is_none() && room > Room::Nothing;
+        let extensions = &mut self.extended_mut(room)?.extensions;
+        if is_added {
+            extensions.push(Box::<E>::default());
         }
-        let Self::Extended(extended) = self else { return None };
-        extended.1.iter_mut().find_map(|it| (&mut **it as &mut dyn Any).downcast_mut())
-    }
-
-    fn push(&mut self, extension: Box<dyn Extension>) {
-        match self {
-            Self::Extended(extended) => extended.1.push(extension),
-            Self::Bare(state) => {
-                *self = Self::Extended(Box::new((mem::take(state), [extension].into())));
-            }
-        }
+        extensions.iter_mut().find_map(|it| (&mut **it as &mut dyn Any).downcast_mut())
     }
 
     /// Drops the extensions that say nothing, such as those of a wrapper that a reload has removed.
     pub(super) fn prune(&mut self, now: Nanos) {
         let Self::Extended(extended) = self else { return };
-        extended.1.retain(|extension| !extension.is_idle(now));
-        if extended.1.is_empty() {
-            *self = Self::Bare(mem::take(&mut extended.0));
+        extended.extensions.retain(|extension| !extension.is_idle(now));
+        if extended.extensions.is_empty()
+            && extended.held_until <= now
+            && extended.last_limit.is_none()
+        {
+            *self = Self::Bare(mem::take(&mut extended.state));
         }
     }
 
+    /// Whether all but the state could be forgotten.
     #[inline]
     pub(super) fn has_idle_extensions(&self, now: Nanos) -> bool {
-        self.extensions().iter().all(|extension| extension.is_idle(now))
+        self.extended().is_none_or(|it| {
+            it.held_until <= now && it.extensions.iter().all(|extension| extension.is_idle(now))
+        })
     }
 
     #[inline]
     pub(super) fn heap_size(&self) -> usize {
         match self {
             Self::Bare(state) => state.heap_size(),
-            Self::Extended(extended) => Self::extended_size(extended),
+            Self::Extended(extended) => extended.size(),
         }
     }
+}
 
+impl<S: State> Extended<S> {
     #[inline(never)]
-    fn extended_size(extended @ (state, extensions): &(S, Extensions)) -> usize {
-        let each = extensions.iter().map(|it| size_of_val(&**it) + it.heap_size());
-        size_of_val(extended) + state.heap_size() + each.sum::<usize>()
+    fn size(&self) -> usize {
+        let each = self.extensions.iter().map(|it| size_of_val(&**it) + it.heap_size());
+        size_of_val(self) + self.state.heap_size() + each.sum::<usize>()
     }
 }
 
@@ -133,7 +184,7 @@ impl<S> Deref for Allowance<S> {
     fn deref(&self) -> &S {
         match self {
             Self::Bare(state) => state,
-            Self::Extended(extended) => &extended.0,
+            Self::Extended(extended) => &extended.state,
         }
     }
 }
@@ -143,7 +194,7 @@ impl<S> DerefMut for Allowance<S> {
     fn deref_mut(&mut self) -> &mut S {
         match self {
             Self::Bare(state) => state,
-            Self::Extended(extended) => &mut extended.0,
+            Self::Extended(extended) => &mut extended.state,
         }
     }
 }

@@ -17,7 +17,7 @@ const HOT_LEAD: (u32, u32) = (24, 48);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Terms {
     pub(crate) key: u64,
-    pub(crate) limit: u32,
+    pub(crate) limit: u64,
     pub(crate) version: u64,
 }
 
@@ -25,7 +25,7 @@ pub(crate) struct Terms {
 pub(crate) struct Loan {
     pub(crate) terms: Terms,
     /// A loan of no permits says that the allowance is spent until it expires.
-    pub(crate) permits: u32,
+    pub(crate) permits: u64,
     pub(crate) expires: Nanos,
     /// Below zero if more slots in flight came back than were taken.
     used: i64,
@@ -33,7 +33,7 @@ pub(crate) struct Loan {
 }
 
 impl Loan {
-    pub(crate) fn new(terms: Terms, permits: u32, now: Nanos, expires: Nanos) -> Self {
+    pub(crate) fn new(terms: Terms, permits: u64, now: Nanos, expires: Nanos) -> Self {
         Self { terms, permits, expires, used: 0, last_use: now }
     }
 
@@ -44,7 +44,7 @@ impl Loan {
 
     #[inline]
     pub(crate) fn covers(&self, uses: i64) -> bool {
-        self.used + uses <= self.permits.into()
+        self.used + uses <= self.permits as i64
     }
 
     #[inline]
@@ -104,7 +104,7 @@ impl Loans {
     }
 
     /// The permits of `key` that are out, used or not.
-    pub(crate) fn lent(&self, key: u64) -> u32 {
+    pub(crate) fn lent(&self, key: u64) -> u64 {
         let loans = self.0.iter().filter(|(loan, _)| loan.terms.key == key);
         loans.fold(0, |sum, (loan, _)| loan.permits.saturating_add(sum))
     }

@@ -63,11 +63,11 @@ impl Count {
 
     /// Counts events that happened at `time`.
     #[inline(always)]
-    pub(crate) fn add(&mut self, history: &mut History, span: &Span, time: Nanos, added: u32) {
+    pub(crate) fn add(&mut self, history: &mut History, span: &Span, time: Nanos, added: u64) {
         if added == 0 || self.add_packed(history, span, time, added).is_some() {
             return;
         }
-        self.edit(history, span, time, |tally, buckets| tally.add(buckets, time, added.into()));
+        self.edit(history, span, time, |tally, buckets| tally.add(buckets, time, added));
     }
 
     /// Gives `None`, and changes nothing, unless this is the usual case.
@@ -77,8 +77,9 @@ impl Count {
         history: &mut History,
         span: &Span,
         time: Nanos,
-        added: u32,
+        added: u64,
     ) -> Option<()> {
+        let added = u32::try_from(added).ok()?;
         let (last, count, total, previous) = match *self {
             Self::One { last, count } => (last, count, count, Position::default()),
             Self::Linked { last, count, total, previous } => {
@@ -91,10 +92,8 @@ impl Count {
         }
         let is_open = last >= span.start(time) || history.merges(span, last, time);
         if is_open && count == total {
-            return self.set_packed(Self::One {
-                last: last.max(time),
-                count: count.saturating_add(added),
-            });
+            return self
+                .set_packed(Self::One { last: last.max(time), count: count.checked_add(added)? });
         }
         let total = u16::try_from(total.saturating_add(added)).ok()?;
         let (count, previous) = match count {
@@ -113,19 +112,54 @@ impl Count {
     }
 
     /// Takes back events that were counted at `time`, unless they are forgotten already.
-    pub(crate) fn remove(&mut self, history: &mut History, span: &Span, time: Nanos, removed: u32) {
+    pub(crate) fn remove(
+        &mut self,
+        history: &mut History,
+        span: &Span,
+        [time, now]: [Nanos; 2],
+        removed: u64,
+    ) {
         let is_in_newest = (time..span.next_edge(time)).contains(&self.newest().last);
         match self {
-            Self::One { count, .. } if is_in_newest => *count -= removed.min(*count),
+            Self::One { count, .. } if is_in_newest => {
+                *count -= removed.min((*count).into()) as u32
+            }
             Self::One { .. } => {}
             Self::Linked { count, total, .. } if is_in_newest => {
                 let taken = removed.min((*count).into()) as u16;
                 (*count, *total) = (*count - taken, *total - taken);
             }
             _ => {
-                self.edit(history, span, time, |tally, _| tally.remove(span, time, removed.into()));
+                self.edit(history, span, now, |tally, _| tally.remove(span, time, removed));
             }
         }
+    }
+
+    /// Counts events that can't be refused. What is beyond the limit is [owed](Tally::owe).
+    pub(crate) fn owe(
+        &mut self,
+        history: &mut History,
+        span: &Span,
+        now: Nanos,
+        added: u64,
+        limit: u64,
+    ) {
+        if self.upper_bound().saturating_add(added) <= limit {
+            return self.add(history, span, now, added);
+        }
+        self.edit(history, span, now, |tally, buckets| {
+            tally.owe([span, buckets], now, added, limit)
+        });
+    }
+
+    pub(crate) fn remove_newest(
+        &mut self,
+        history: &mut History,
+        span: &Span,
+        now: Nanos,
+        removed: u64,
+    ) {
+        self.edit(history, span, now, |tally, _| tally.remove_newest(removed));
     }
 
     /// The buckets that are live at `now`.
@@ -159,7 +193,7 @@ impl Count {
     /// Moves the buckets to another history, in which they are merged if it is short of room.
     pub(super) fn repack(&mut self, from: &mut History, to: &mut History, span: &Span, now: Nanos) {
         if !matches!(self, Self::One { .. }) {
-            *self = Self::pack(self.read(from, span, now), to, span);
+            *self = Self::pack(self.read(from, span, now), to, span, now);
         }
     }
 
@@ -172,7 +206,26 @@ impl Count {
         now: Nanos,
     ) {
         let refined = self.read(from, coarse, now).refined(coarse, fine, now);
-        *self = Self::pack(&refined, to, &fine.with_period(coarse.period));
+        *self = Self::pack(&refined, to, &fine.with_period(coarse.period), now);
+    }
+
+    /// Replaces the count by these buckets, oldest first. Those of a `coarse` span are cut up.
+    #[cfg(feature = "state")]
+    pub(crate) fn restore(
+        &mut self,
+        history: &mut History,
+        span: &Span,
+        now: Nanos,
+        buckets: impl DoubleEndedIterator<Item = TallyBucket>,
+        coarse: Option<&Span>,
+    ) {
+        let mut tally = mem::take(&mut history.scratch);
+        tally.clear();
+        buckets.rev().for_each(|bucket| tally.add_oldest(bucket));
+        let refined = coarse.map(|coarse| tally.refined(coarse, span, now));
+        *self = Self::pack(refined.as_ref().unwrap_or(&tally), history, span, now);
+        history.scratch = tally;
+        history.measure();
     }
 
     /// Copies a packed count into the scratch tally, and drops what has expired from its total.
@@ -217,16 +270,17 @@ impl Count {
         self.lay_out(history, span, now);
         let mut tally = mem::take(&mut history.scratch);
         change(&mut tally, &buckets);
-        *self = Self::pack(&tally, history, span);
+        *self = Self::pack(&tally, history, span, now);
         history.scratch = tally;
         history.measure();
     }
 
-    fn pack(tally: &Tally, history: &mut History, span: &Span) -> Self {
+    fn pack(tally: &Tally, history: &mut History, span: &Span, now: Nanos) -> Self {
+        // A packed count would put all that comes in its newest bucket, to expire with a debt.
+        let has_debt = tally.newest().last > now;
         let mut packed = Self::default();
         for TallyBucket { last, count } in tally.buckets() {
-            let count = count.try_into().unwrap_or(u32::MAX);
-            if packed.add_packed(history, span, last, count).is_none() {
+            if has_debt || packed.add_packed(history, span, last, count).is_none() {
                 let (mut list, buckets) = (Tally::default(), history.affordable(span));
                 tally.buckets().for_each(|bucket| list.add(&buckets, bucket.last, bucket.count));
                 return Self::Unpacked(Box::new(list));

@@ -5,8 +5,11 @@ mod batch;
 mod budget;
 mod count;
 mod history;
+mod holds;
 mod overflow;
 mod policy;
+#[cfg(feature = "state")]
+mod saved;
 mod shard;
 mod sketch;
 mod table;
@@ -18,4 +21,6 @@ pub(crate) use budget::{Budget, Room};
 pub(crate) use count::Count;
 pub(crate) use history::History;
 pub(crate) use policy::{Counting, Lookup, Place, Policy, Spent, Visit, Wrapper};
+#[cfg(feature = "state")]
+pub(crate) use saved::{SavedKey, SavedTable};
 pub(crate) use table::{COMMON_KEY, SWEEP_EVERY, Table, table_key};

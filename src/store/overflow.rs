@@ -7,6 +7,7 @@
 use foldhash::HashMap;
 
 use super::budget::Share;
+use super::holds::Holds;
 use super::shard::Shard;
 use super::sketch::Sketch;
 use super::{Allowance, Counting, History, Lookup, Place, Policy, Room, Spent, State, Visit};
@@ -21,7 +22,8 @@ const MAX_SHARED: usize = 8192;
 
 #[derive(Default)]
 pub(super) struct Overflow<S> {
-    sketch: Sketch,
+    pub(super) sketch: Sketch,
+    pub(super) holds: Holds,
     /// What counted keys may yet get back, since a sketch can't subtract. There is at most one for
     /// each request in flight. Of the allowance, only the extensions last.
     reserved: HashMap<u64, (Allowance<S>, TallyBucket)>,
@@ -37,12 +39,21 @@ impl<S: State> Overflow<S> {
     const SHARED_SIZE: usize = 3 * size_of::<(u64, Allowance<S>)>() + S::MAX_HEAP_SIZE + 256;
 
     pub(super) fn is_empty(&self) -> bool {
-        self.sketch.is_empty() && self.reserved.is_empty() && self.spread == 0
+        self.sketch.is_empty()
+            && self.reserved.is_empty()
+            && self.spread == 0
+            && self.holds.cells.is_empty()
+    }
+
+    /// When the counts and holds that it has now have all expired.
+    pub(super) fn empty_at(&self) -> Nanos {
+        self.sketch.empty_at().max(self.holds.latest)
     }
 
     /// Shared allowances are paid for in advance, since they can't be turned away.
     pub(super) fn size(&self) -> usize {
         self.sketch.heap_size()
+            + size_of_val(&*self.holds.cells)
             + self.reserved.capacity() * size_of::<(u64, Allowance<S>, TallyBucket)>()
             + self.spread as usize * Self::SHARED_SIZE
     }
@@ -61,7 +72,9 @@ impl<S: State> Overflow<S> {
         let mut state =
             self.unshared(policy, lookup).filter(|_| !self.reserved.contains_key(&lookup.key))?;
         self.sketch.apply(policy, lookup, &mut state, history);
-        Some(Allowance::Bare(state))
+        let mut allowance = Allowance::Bare(state);
+        allowance.hold(self.holds.until(lookup.key));
+        Some(allowance)
     }
 
     /// The key's own copy of its shared allowance, if the control can make one.
@@ -80,9 +93,20 @@ impl<S: State> Overflow<S> {
         share: &Share,
         work: impl FnOnce(Visit<'_, S>) -> Spent,
     ) {
-        match policy.counting() {
+        // A hold is the key's alone, even if its allowance is shared.
+        let (held_until, mut new_hold) = (self.holds.until(lookup.key), 0);
+        let work = |Visit { allowance, history, loans, now, place }: Visit<'_, S>| {
+            allowance.hold(held_until);
+            let spent = work(Visit { allowance, history, loans, now, place });
+            new_hold = allowance.release();
+            spent
+        };
+        match policy.counting(lookup.now) {
             Some(counting) => self.visit_counted(policy, lookup, counting, share, work),
             None => self.visit_shared(policy, lookup, share, work),
+        }
+        if new_hold > held_until {
+            self.holds.hold(lookup.key, new_hold, sketch_bytes(lookup, share));
         }
     }
 
@@ -97,10 +121,11 @@ impl<S: State> Overflow<S> {
         self.sketch.expire(Some(counting), now);
         let (mut allowance, reserved) = self.reserved.remove(&key).unwrap_or_default();
         *allowance = self.unshared(policy, lookup).unwrap_or_default();
+        allowance.set_last_limit(None);
         let history = &mut self.scratch;
         history.room = Room::Nothing;
         let last = self.sketch.apply(policy, lookup, &mut allowance, history);
-        if reserved.count > 0 && now < reserved.last + counting.period {
+        if reserved.count > 0 && now < counting.expiry(reserved.last) {
             policy.add_counted(&mut allowance, history, reserved, lookup);
         }
         let place = Place::Counted { clear_at: Sketch::clear_at(last, counting) };
@@ -111,9 +136,7 @@ impl<S: State> Overflow<S> {
             self.reserved.insert(key, (allowance, TallyBucket { last, count }));
         }
         if spent.for_good > 0 {
-            let wanted = lookup.max_keys as usize * SKETCH_BYTES_PER_KEY;
-            let bytes = wanted.clamp(SKETCH_BYTES.0, SKETCH_BYTES.1).min(share.spare());
-            self.sketch.add(key, spent.for_good, now, bytes);
+            self.sketch.add(key, spent.for_good, now, sketch_bytes(lookup, share));
         }
     }
 
@@ -137,11 +160,19 @@ impl<S: State> Overflow<S> {
     }
 
     pub(super) fn sweep(&mut self, policy: &impl Policy<State = S>, now: Nanos) {
-        self.sketch.expire(policy.counting(), now);
+        self.sketch.expire(policy.counting(now), now);
+        if self.holds.latest <= now {
+            self.holds = Holds::default();
+        }
         self.reserved.shrink_to_fit();
         self.shared.sweep(policy, now, true);
         if self.shared.len == 0 {
             (self.shared, self.spread) = (Shard::default(), 0);
         }
     }
+}
+
+fn sketch_bytes(lookup: &Lookup, share: &Share) -> usize {
+    let wanted = lookup.max_keys as usize * SKETCH_BYTES_PER_KEY;
+    wanted.clamp(SKETCH_BYTES.0, SKETCH_BYTES.1).min(share.spare())
 }

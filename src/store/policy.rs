@@ -17,7 +17,7 @@ pub(crate) trait Policy {
     }
 
     /// The window of the state's [counts](State::counts), if it has any.
-    fn span(&self) -> Option<&Span> {
+    fn span(&self, _now: Nanos) -> Option<Span> {
         None
     }
 
@@ -25,12 +25,28 @@ pub(crate) trait Policy {
     fn add_batch(&self, _: &mut Self::State, _: &mut History, _last_use: Nanos, _uses: i64) {}
 
     /// How to limit keys that have no room by counting them. With `None`, they share allowances.
-    fn counting(&self) -> Option<Counting> {
+    fn counting(&self, _now: Nanos) -> Option<Counting> {
         None
     }
 
     /// Has a new state spend what its key was [counted](Self::counting) for, oldest first.
     fn add_counted(&self, _: &mut Self::State, _: &mut History, _: TallyBucket, _: &Lookup) {}
+
+    /// Adds the times and numbers that the state can be restored from. Without any, it starts afresh.
+    #[cfg(feature = "state")]
+    fn save(&self, _: &mut Self::State, _: &mut History, _now: Nanos, _: &mut Vec<(i64, u64)>) {}
+
+    /// `coarse` is the span that the state was saved under, if its buckets are too long for the rule.
+    #[cfg(feature = "state")]
+    fn restore(
+        &self,
+        _: &mut Self::State,
+        _: &mut History,
+        _now: Nanos,
+        _: &[(i64, u64)],
+        _coarse: Option<&Span>,
+    ) {
+    }
 
     /// The state that a key starts with when it leaves a shared allowance, unless it must stay.
     fn leave_shared(&self, shared: &Self::State, now: Nanos) -> Option<Self::State> {
@@ -57,16 +73,16 @@ impl<W: Wrapper> Policy for W {
         self.inner().is_worth_keeping(state)
     }
 
-    fn span(&self) -> Option<&Span> {
-        self.inner().span()
+    fn span(&self, now: Nanos) -> Option<Span> {
+        self.inner().span(now)
     }
 
     fn add_batch(&self, state: &mut Self::State, history: &mut History, time: Nanos, uses: i64) {
         self.inner().add_batch(state, history, time, uses);
     }
 
-    fn counting(&self) -> Option<Counting> {
-        self.inner().counting()
+    fn counting(&self, now: Nanos) -> Option<Counting> {
+        self.inner().counting(now)
     }
 
     fn add_counted(
@@ -79,6 +95,29 @@ impl<W: Wrapper> Policy for W {
         self.inner().add_counted(state, log, it, at);
     }
 
+    #[cfg(feature = "state")]
+    fn save(
+        &self,
+        state: &mut Self::State,
+        log: &mut History,
+        now: Nanos,
+        to: &mut Vec<(i64, u64)>,
+    ) {
+        self.inner().save(state, log, now, to);
+    }
+
+    #[cfg(feature = "state")]
+    fn restore(
+        &self,
+        state: &mut Self::State,
+        log: &mut History,
+        now: Nanos,
+        from: &[(i64, u64)],
+        coarse: Option<&Span>,
+    ) {
+        self.inner().restore(state, log, now, from, coarse);
+    }
+
     fn leave_shared(&self, shared: &Self::State, now: Nanos) -> Option<Self::State> {
         self.inner().leave_shared(shared, now)
     }
@@ -86,17 +125,36 @@ impl<W: Wrapper> Policy for W {
 
 /// A window that keeps a key within its rule's bound.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "state", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Counting {
     pub(crate) period: Nanos,
     /// The most that any key may spend in it.
-    pub(crate) most: u32,
+    pub(crate) most: u64,
+    /// For a calendar, when its current window began and when it ends.
+    pub(crate) window: Option<(Nanos, Nanos)>,
+}
+
+impl Counting {
+    /// When what was counted at `time` stops counting.
+    pub(super) fn expiry(&self, time: Nanos) -> Nanos {
+        match self.window {
+            Some((began, ends)) => {
+                if time < began {
+                    began
+                } else {
+                    ends
+                }
+            }
+            None => time + self.period,
+        }
+    }
 }
 
 /// The allowance that is wanted, and when.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lookup {
     pub(crate) key: u64,
-    pub(crate) limit: u32,
+    pub(crate) limit: u64,
     pub(crate) now: Nanos,
     pub(crate) max_keys: u32,
     /// Whether it is in the overflow, whatever room there is now.
@@ -118,7 +176,7 @@ pub(crate) enum Place {
 /// What a visit has spent, for a key that is [counted](Place::Counted).
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Spent {
-    pub(crate) for_good: u32,
+    pub(crate) for_good: u64,
     /// What may yet be given back. It is below zero when that has been decided.
     pub(crate) reserved: i64,
 }

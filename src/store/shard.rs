@@ -10,7 +10,7 @@ use crate::clock::Nanos;
 use crate::window::Span;
 
 /// No key is zero.
-const FREE: u64 = 0;
+pub(super) const FREE: u64 = 0;
 const MIN_SLOTS: usize = 8;
 
 /// In this order, the fields that every request uses come first.
@@ -85,7 +85,7 @@ impl<S: State> Shard<S> {
         self.own_size() + self.allowances().map(Allowance::heap_size).sum::<usize>()
     }
 
-    fn recall_loans(&mut self, policy: &impl Policy<State = S>) {
+    pub(super) fn recall_loans(&mut self, policy: &impl Policy<State = S>) {
         let Self { slots, loans, history, .. } = self;
         let count = |key, last_use, uses| {
             if let Ok(at) = Self::seek(slots, key) {
@@ -103,7 +103,7 @@ impl<S: State> Shard<S> {
         if self.len * 3 < self.slots.len() && self.slots.len() > MIN_SLOTS {
             self.resize();
         }
-        let Some(span) = policy.span() else { return };
+        let Some(span) = &policy.span(self.now) else { return };
         self.history.expire(span, self.now);
         if self.history.room < Room::Plenty {
             let mut merged = History::with_room(self.history.room);
@@ -116,7 +116,7 @@ impl<S: State> Shard<S> {
 
     /// Cuts up the buckets into those of the span `fine`.
     pub(super) fn refine(&mut self, policy: &impl Policy<State = S>, fine: &Span, now: Nanos) {
-        let Some(coarse) = policy.span() else { return };
+        let Some(coarse) = &policy.span(now) else { return };
         self.recall_loans(policy);
         self.now = self.now.max(now);
         let mut refined = History::with_room(self.history.room);
@@ -156,10 +156,10 @@ impl<S: State> Shard<S> {
         self.recall_loans(policy);
         let Self { now, slots, mut history, .. } = mem::take(self);
         let part = |_| Self { now, history: History::with_room(history.room), ..Self::default() };
-        let mut parts: Vec<_> = (0..parts).map(part).collect();
+        let (mut parts, span): (Vec<_>, _) = ((0..parts).map(part).collect(), policy.span(now));
         for (key, mut allowance) in slots.into_iter().filter(|(key, _)| *key != FREE) {
             let part = &mut parts[part_of(key)];
-            if let Some(span) = policy.span() {
+            if let Some(span) = &span {
                 for count in allowance.counts() {
                     count.repack(&mut history, &mut part.history, span, now);
                 }

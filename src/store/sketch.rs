@@ -9,19 +9,23 @@ use std::collections::VecDeque;
 
 use super::{Counting, History, Lookup, Policy};
 use crate::clock::Nanos;
+use crate::rule::MAX_AMOUNT;
 use crate::window::TallyBucket;
 
 const GENERATIONS_IN_A_PERIOD: u64 = 4;
 /// A longer period after a reload could otherwise keep more alive.
 const MAX_GENERATIONS: usize = GENERATIONS_IN_A_PERIOD as usize + 1;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
+#[cfg_attr(feature = "state", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Sketch {
     generations: VecDeque<Generation>,
     /// That of the rule's last version that counted.
     counting: Counting,
 }
 
+#[derive(Clone)]
+#[cfg_attr(feature = "state", derive(serde::Serialize, serde::Deserialize))]
 struct Generation {
     words: Box<[u64]>,
     /// The bits of a counter: as few as hold the rule's limit. A full counter is over any limit.
@@ -30,24 +34,30 @@ struct Generation {
     last: Nanos,
 }
 
+/// The places of a key, among so many.
+pub(super) fn spread<const N: usize>(mut key: u64, places: u64) -> [u64; N] {
+    array::from_fn(|_| {
+        key = (key ^ key >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((key >> 32) * places) >> 32
+    })
+}
+
 impl Generation {
-    fn new(bytes: usize, most: u32, now: Nanos) -> Self {
-        let width = (u64::from(most) + 2).next_power_of_two().ilog2().next_power_of_two();
+    fn new(bytes: usize, most: u64, now: Nanos) -> Self {
+        let width = (most + 2).next_power_of_two().ilog2().next_power_of_two();
         let words = vec![0; (bytes / 8).max(1)].into();
-        Self { words, width: width.clamp(4, 32), opened: now, last: now }
+        Self { words, width: width.clamp(4, 64), opened: now, last: now }
     }
 
     fn full(&self) -> u64 {
-        (1 << self.width) - 1
+        u64::MAX >> (64 - self.width)
     }
 
     /// The word and the shift of each of the key's counters.
     fn counters(&self, key: u64) -> [(usize, u32); 4] {
         let counters = (self.words.len() * 64) as u64 / u64::from(self.width);
-        let mut hash = key;
-        array::from_fn(|_| {
-            hash = (hash ^ hash >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let bit = (((hash >> 32) * counters) >> 32) * u64::from(self.width);
+        spread(key, counters).map(|counter| {
+            let bit = counter * u64::from(self.width);
             ((bit / 64) as usize, (bit % 64) as u32)
         })
     }
@@ -60,8 +70,8 @@ impl Generation {
         self.counters(key).into_iter().map(|at| self.read(at)).fold(u64::MAX, u64::min)
     }
 
-    fn add(&mut self, key: u64, added: u32) {
-        let count = (self.count(key) + u64::from(added)).min(self.full());
+    fn add(&mut self, key: u64, added: u64) {
+        let count = self.count(key).saturating_add(added).min(self.full());
         for at @ (word, shift) in self.counters(key) {
             self.words[word] += count.saturating_sub(self.read(at)) << shift;
         }
@@ -77,11 +87,15 @@ impl Sketch {
         self.generations.iter().map(|generation| size_of_val(&*generation.words)).sum()
     }
 
+    /// When all that is counted so far has expired.
+    pub(super) fn empty_at(&self) -> Nanos {
+        self.generations.back().map_or(0, |newest| self.counting.expiry(newest.last))
+    }
+
     pub(super) fn expire(&mut self, counting: Option<Counting>, now: Nanos) {
         self.counting = counting.unwrap_or(self.counting);
         // One at a time, since freeing one takes a while.
-        if self.generations.front().is_some_and(|oldest| oldest.last + self.counting.period <= now)
-        {
+        if self.generations.front().is_some_and(|oldest| self.counting.expiry(oldest.last) <= now) {
             self.generations.pop_front();
         }
     }
@@ -94,12 +108,15 @@ impl Sketch {
         state: &mut P::State,
         history: &mut History,
     ) -> Nanos {
-        let (Counting { period, most }, mut last) = (policy.counting().unwrap_or(self.counting), 0);
-        for generation in self.generations.iter().filter(|it| lookup.now < it.last + period) {
+        let (counting, mut last) = (policy.counting(lookup.now).unwrap_or(self.counting), 0);
+        for generation in self.generations.iter().filter(|it| lookup.now < counting.expiry(it.last))
+        {
             let count = match generation.count(lookup.key) {
                 0 => continue,
-                full if full == generation.full() => full.max(most.into()),
-                count => count,
+                full if full == generation.full() => {
+                    full.max(counting.most).max(lookup.limit).min(MAX_AMOUNT)
+                }
+                count => count.min(MAX_AMOUNT),
             };
             last = generation.last;
             policy.add_counted(state, history, TallyBucket { last, count }, lookup);
@@ -109,14 +126,19 @@ impl Sketch {
 
     /// When what was counted up to `last` has expired, whatever is added for other keys.
     pub(super) fn clear_at(last: Nanos, counting: Counting) -> Nanos {
-        last + counting.period / GENERATIONS_IN_A_PERIOD + counting.period
+        counting.window.map_or(
+            last + counting.period / GENERATIONS_IN_A_PERIOD + counting.period,
+            |(_, ends)| ends,
+        )
     }
 
     /// `bytes` is the size of a new generation, if one is due.
-    pub(super) fn add(&mut self, key: u64, added: u32, now: Nanos, bytes: usize) {
+    pub(super) fn add(&mut self, key: u64, added: u64, now: Nanos, bytes: usize) {
+        let (began, _) = self.counting.window.unwrap_or_default();
+        let now = now.max(began);
         let length = self.counting.period / GENERATIONS_IN_A_PERIOD;
         if self.generations.len() < MAX_GENERATIONS
-            && self.generations.back().is_none_or(|it| it.opened + length < now)
+            && self.generations.back().is_none_or(|it| it.opened + length < now || it.last < began)
         {
             self.generations.push_back(Generation::new(bytes, self.counting.most, now));
         }

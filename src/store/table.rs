@@ -35,7 +35,7 @@ pub(crate) fn table_key(hash: u64) -> u64 {
 }
 
 pub(crate) struct Table<S> {
-    tree: Tree<S>,
+    pub(super) tree: Tree<S>,
     /// `None` for a rule without a key, whose one allowance always has room.
     bounds: Option<Box<Bounds<S>>>,
 }
@@ -124,6 +124,40 @@ impl<S: State> Table<S> {
         }
     }
 
+    /// Like [`Self::visit`], but a key that is not in the table stays out of it.
+    pub(crate) fn look(
+        &self,
+        policy: &impl Policy<State = S>,
+        lookup: &Lookup,
+        work: &mut dyn FnMut(Visit<'_, S>),
+    ) {
+        let leaf = self.tree.lock(lookup.key);
+        match (leaf.shard.find(lookup.key), self.bounds.as_deref()) {
+            (Some(at), _) => Found { table: self, leaf, at }.visit(lookup.now, work),
+            (None, Some(bounds)) if bounds.has_overflow.load(Acquire) => {
+                let lookup = &Lookup { in_overflow: true, ..*lookup };
+                self.visit_absent(leaf, policy, lookup, &mut |visit| {
+                    work(visit);
+                    Spent::default()
+                });
+            }
+            (None, _) => {
+                let (allowance, history) = &mut Default::default();
+                work(Visit { allowance, history, loans: None, now: lookup.now, place: Place::Own });
+            }
+        }
+    }
+
+    #[cfg(feature = "state")]
+    pub(super) fn with_overflow<T>(&self, work: impl FnOnce(&mut Overflow<S>) -> T) -> Option<T> {
+        self.bounds.as_ref().map(|bounds| bounds.with_overflow(work))
+    }
+
+    /// Until when a key that is forgotten could come back with counts or a hold from the overflow.
+    pub(crate) fn overflows_until(&self) -> Nanos {
+        self.bounds.as_ref().map_or(0, |bounds| bounds.overflow.lock().empty_at())
+    }
+
     /// If a new key has no room and a sweep is due, the time between sweeps.
     fn wants_sweep(&self, lookup: &Lookup) -> Option<Nanos> {
         let bounds = self.bounds.as_deref()?;
@@ -179,7 +213,7 @@ impl<S: State> Table<S> {
     }
 
     #[cold]
-    fn account(&self, history: &mut History, before: usize, after: usize) {
+    pub(super) fn account(&self, history: &mut History, before: usize, after: usize) {
         if let Some(bounds) = &self.bounds {
             bounds.share.resize(before, after);
             history.set_room(bounds.share.room());
@@ -250,8 +284,8 @@ impl<S: State> Table<S> {
         Some((bounds.len.load(Relaxed) as u64, bounds.overflow.lock().uses))
     }
 
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(&S)) {
-        self.tree.leaves().for_each(|leaf| leaf.shard.allowances().for_each(|it| visit(it)));
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&Allowance<S>)) {
+        self.tree.leaves().for_each(|leaf| leaf.shard.allowances().for_each(&mut visit));
     }
 }
 

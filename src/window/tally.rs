@@ -6,7 +6,11 @@
 use std::collections::VecDeque;
 
 use super::Span;
-use crate::clock::Nanos;
+use crate::clock::{Nanos, SECOND};
+
+/// No debt is put off for longer, or makes a count higher.
+pub(crate) const LONGEST_DEBT: Nanos = 366 * 86_400 * SECOND;
+const MAX_COUNT: u64 = 1 << 54;
 
 /// The events of one bucket of time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -126,6 +130,42 @@ impl Tally {
             match buckets.get_mut(after.wrapping_sub(1)).filter(|it| it.last >= times.start) {
                 Some(same) => merge(same),
                 None => buckets.insert(after, TallyBucket { last: time, count }),
+            }
+        });
+    }
+
+    /// Counts events that can't be refused. Those beyond the limit are given the later times at which
+    /// they would have been admitted. They count from now on, so all others wait behind them.
+    ///
+    /// `buckets` are those of `span`, or coarser.
+    pub(crate) fn owe(&mut self, [span, buckets]: [&Span; 2], now: Nanos, count: u64, limit: u64) {
+        let count = count.min(MAX_COUNT.saturating_sub(self.total));
+        if limit == 0 {
+            return self.add(buckets, now, count);
+        }
+        let debt = count.saturating_sub(limit.saturating_sub(self.total));
+        self.add(buckets, now, count - debt);
+        let (periods, part) = (debt / limit, debt % limit);
+        for (room, later_periods, count) in
+            [(limit, periods.saturating_sub(1), debt - part), (part, 0, part)]
+        {
+            let time = self
+                .falls_to(span, limit - room)
+                .saturating_add(later_periods.saturating_mul(span.period));
+            self.add(buckets, span.planned(time.clamp(now, now + LONGEST_DEBT)), count);
+        }
+    }
+
+    /// Takes back the latest events.
+    pub(crate) fn remove_newest(&mut self, mut count: u64) {
+        self.edit(|buckets, total| {
+            while let Some(mut newest) = buckets.pop_back() {
+                let taken = count.min(newest.count);
+                (newest.count, count, *total) =
+                    (newest.count - taken, count - taken, *total - taken);
+                if newest.count > 0 {
+                    return buckets.push_back(newest);
+                }
             }
         });
     }

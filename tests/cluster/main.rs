@@ -3,6 +3,7 @@
 #![cfg(feature = "redis")]
 
 mod faults;
+mod operators;
 mod quota;
 mod released;
 mod replica;

@@ -119,7 +119,7 @@ fn concurrent_calls_on_three_replicas_share_one_limit_and_refusals_are_remembere
 fn overload(shares: [u64; 3]) {
     const LIMIT: usize = 1_000;
     const SECONDS: u64 = 6;
-    three_replicas(Limit::per_second(LIMIT as u32), |_, send| {
+    three_replicas(Limit::per_second(LIMIT as u64), |_, send| {
         let mut spans = send(shares.map(|percent| 30 * percent * SECONDS), 1_000 * SECONDS);
         spans.sort_unstable();
         for (at, (start, _)) in spans.iter().enumerate() {

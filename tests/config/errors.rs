@@ -17,7 +17,7 @@ fn an_error_gives_the_line_rule_and_field_and_what_was_expected() {
         ("rate = '0.5/s'", 7, "rate", "\"1/2s\""),
         ("rate = '0,500/s'", 7, "rate", "whole number"),
         ("rate = '1.000/s'", 7, "rate", "whole number"),
-        ("rate = '4294967296/s'", 7, "rate", "whole number"),
+        ("rate = '9007199254740993/s'", 7, "rate", "at most 9007199254740992"),
         ("rate = '5/10'", 7, "rate", "period"),
         ("rate = '5/0s'", 7, "rate", "from 1ms to 366 days"),
         ("rate = '5/s'\nRate = '6/s'", 7, "rate", "twice"),

@@ -91,7 +91,7 @@ fn rates_read_as_people_type_them() {
         ("4294967295/250MS", u32::MAX, millis(250)),
     ];
     for (text, amount, period) in cases {
-        assert_reads(&format!("rate = '{text}'"), Limit::rate(amount, period));
+        assert_reads(&format!("rate = '{text}'"), Limit::rate(amount.into(), period));
     }
 }
 

@@ -65,14 +65,28 @@ fn rule() -> impl Strategy<Value = Rule> {
     let amount = || prop_oneof![0..10_u32, any::<u32>()];
     let ratio = || prop_oneof![0.0..=1.0, Just(1.0), Just(1e-300)];
     let keys = || vec(key(), 1..3).prop_map(Key::all);
-    let rate = (amount(), time()).prop_map(|(amount, period)| Limit::rate(amount, period));
+    let large = || prop_oneof![0..10_u64, 0..=1_u64 << 53];
+    let calendars = select(vec![
+        Limit::per_calendar_day(7),
+        Limit::per_calendar_week(7),
+        Limit::per_calendar_month(7),
+    ]);
+    let rate = prop_oneof![
+        4 => (large(), time()).prop_map(|(amount, period)| Limit::rate(amount, period)),
+        1 => maybe!(calendars, select(vec!["UTC", "Asia/Tokyo"]) => Limit::zone),
+    ];
     let limit = maybe!(prop_oneof![3 => rate, 1 => amount().prop_map(Limit::in_flight)],
         keys() => Limit::by,
         (key(), 1..9_u32) => |it: Limit, (key, room)| it.by(key).skip_missing().max_keys(room),
-        (amount(), vec(text(), 0..3)) => |it: Limit, (amount, values)| it.tier(amount, values),
+        text() => Limit::cost,
+        text() => Limit::amount,
+        time() => Limit::lock_out,
+        (key(), text()) => |it: Limit, (key, value)| it.tier_by(key).tier(1, [value]),
+        time() => |it: Limit, cap| it.by(Key::Resource).obey_retry_after(cap),
+        (large(), vec(text(), 0..3)) => |it: Limit, (amount, values)| it.tier(amount, values),
         window() => Limit::window,
         time() => Limit::pace,
-        amount() => Limit::burst,
+        large() => Limit::burst,
         time() => Limit::warm_up,
         text() => Limit::relate,
         Just(()) => |it: Limit, ()| it.only_failures(),

@@ -451,7 +451,7 @@ fn a_steady_client_is_not_refused_when_a_day_becomes_a_minute() {
             reload(&sentinel, &[&format!("rate = '600/min'{by}")]);
             let quota =
                 sentinel.call("job").key("user", "ann").with_quota().enter().unwrap().quota();
-            let used = u64::from(600 - quota.unwrap().remaining());
+            let used = 600 - quota.unwrap().remaining();
             assert!(
                 (60_000 / gap..66_000 / gap).contains(&used),
                 "{used} after {seconds} s of one in {gap} ms{by}"

@@ -52,7 +52,7 @@ async fn open(server: SocketAddr, path: &str) -> Result<Socket, StatusCode> {
     Ok(socket)
 }
 
-fn used(sentinel: &Sentinel) -> u32 {
+fn used(sentinel: &Sentinel) -> u64 {
     sentinel.rule_status()[0].used.unwrap()
 }
 

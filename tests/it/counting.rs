@@ -30,7 +30,7 @@ fn a_clock_that_steps_back_grants_nothing() {
                 clock.set(ms(if call % 2 == 0 { 5000 } else { 3400 }));
                 assert_eq!(admitted_for(&sentinel, "ann", 1) == 1, call < amount, "call {call}");
             }
-            assert_eq!(sentinel.stats("job").second.pass, u64::from(amount));
+            assert_eq!(sentinel.stats("job").second.pass, amount);
         }
     }
 }
@@ -57,11 +57,11 @@ fn a_limit_of_zero_refuses_everything_for_good() {
 fn the_largest_limits_the_longest_window_and_long_idleness_overflow_nothing() {
     let year = secs(366 * 86_400);
     for (amount, period) in [(u32::MAX, year), (u32::MAX, ms(1)), (1, year)] {
-        let rate = Limit::rate(amount, period);
+        let rate = Limit::rate(amount.into(), period);
         let shapes = [
             rate.clone().pace(year),
-            rate.clone().burst(u32::MAX),
-            rate.clone().burst(u32::MAX).pace(year),
+            rate.clone().burst(u32::MAX.into()),
+            rate.clone().burst(u32::MAX.into()).pace(year),
             rate.clone().warm_up(year),
             rate.clone().window(Window::Sentinel { buckets: 1000 }),
             rate,
@@ -84,7 +84,7 @@ fn the_largest_limits_the_longest_window_and_long_idleness_overflow_nothing() {
 
 #[test]
 fn the_largest_limit_is_exact() {
-    for limit in shared_and_keyed(&Limit::per_day(u32::MAX)) {
+    for limit in shared_and_keyed(&Limit::per_day(u32::MAX.into())) {
         let (sentinel, _) = engine(limit);
         let passes = [1, u32::MAX, u32::MAX - 2, 1, 1]
             .map(|cost| sentinel.call("job").key("user", "ann").cost(cost).enter().is_ok());
@@ -173,7 +173,7 @@ fn even_traffic_at_95_percent_of_a_limit_is_never_refused() {
         for period in [ms(7), secs(1), secs(60)] {
             for limit in shared_and_keyed(&Limit::rate(amount, period)) {
                 let engine = engine(limit);
-                offer(&engine, period * 100 / (95 * amount) + NANO, period * 4);
+                offer(&engine, period * 100 / (95 * amount as u32) + NANO, period * 4);
                 assert_eq!(engine.0.stats("job").total.block, 0, "{amount} in {period:?}");
             }
         }
@@ -184,8 +184,8 @@ fn even_traffic_at_95_percent_of_a_limit_is_never_refused() {
 fn steady_overload_gets_95_percent_of_a_limit_and_never_more_than_all() {
     for (amount, percent) in [(100, 105), (100, 200), (100, 1000), (137, 330), (1000, 150)] {
         for limit in shared_and_keyed(&Limit::per_second(amount)) {
-            let times = offer(&engine(limit), secs(100) / (amount * percent), secs(30));
-            let share = times.len() as f64 / f64::from(30 * amount);
+            let times = offer(&engine(limit), secs(100) / (amount as u32 * percent), secs(30));
+            let share = times.len() as f64 / (30 * amount) as f64;
             assert!(share >= 0.95, "{share} of {amount}/s at a load of {percent}%");
             assert_eq!(busiest(&times, secs(1)), amount as usize);
         }

@@ -160,7 +160,7 @@ fn a_full_bucket_gives_all_its_permits_at_rates_that_divide_a_second_unevenly() 
 #[test]
 fn rounding_costs_a_huge_bucket_under_a_thousandth_of_its_size() {
     for (rate, size) in [(30_000, 50_000), (700_001, 20_000)] {
-        let (sentinel, _) = engine(Limit::per_second(rate).burst(size as u32));
+        let (sentinel, _) = engine(Limit::per_second(rate).burst(size as u64));
         let passes = admitted(&sentinel, size + 50);
         assert!((size - size / 1000..=size).contains(&passes), "{passes} at {rate}/s");
     }
@@ -191,7 +191,7 @@ proptest! {
         size in 1..20u64,
         calls in vec((prop_oneof![Just(0), 0..40u64, 0..2000u64], 1..4u64), 1..150),
     ) {
-        let (sentinel, clock) = engine(Limit::per_second(rate as u32).burst(size as u32));
+        let (sentinel, clock) = engine(Limit::per_second(rate).burst(size));
         // In thousandths, so that a millisecond's refill is whole.
         let mut tokens = size * 1000;
         for (pause, cost) in calls {

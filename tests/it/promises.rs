@@ -99,7 +99,7 @@ fn enter(sentinel: &Sentinel, call: &Burst) -> Result<Entry, Blocked> {
 fn rules(specs: &[Spec]) -> Rules {
     let add = |rules: tower_sentinel::RulesBuilder, (number, spec): (usize, &Spec)| {
         let limit = match spec.period {
-            Some(period) => Limit::rate(spec.amount, period),
+            Some(period) => Limit::rate(spec.amount.into(), period),
             None => Limit::in_flight(spec.amount),
         };
         let limit = if spec.keyed { limit.by(Key::named("user")) } else { limit };

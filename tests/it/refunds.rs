@@ -48,7 +48,7 @@ proptest! {
             1..150,
         ),
     ) {
-        let limit = Limit::per_second(amount).only_failures();
+        let limit = Limit::per_second(amount.into()).only_failures();
         let (sentinel, clock) = engine(if keyed { limit.by(Key::named("user")) } else { limit });
         // When each call came, and what it still owes.
         let (mut log, mut open) = (Vec::new(), Vec::<(usize, Entry)>::new());

@@ -34,7 +34,7 @@ proptest! {
         keyed: bool,
         bursts in vec((0..400u64, 1..60usize), 1..50),
     ) {
-        let limit = Limit::per_second(amount as u32).window(Window::Sentinel { buckets });
+        let limit = Limit::per_second(amount as u64).window(Window::Sentinel { buckets });
         let (sentinel, clock) = engine(if keyed { limit.by(Key::named("user")) } else { limit });
         let mut log: Vec<(u32, usize)> = Vec::new();
         for (pause, calls) in bursts {

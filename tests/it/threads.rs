@@ -132,7 +132,7 @@ fn on_a_moving_clock_a_limit_is_never_exceeded_and_refuses_only_when_full() {
         let (sentinel, clock) = engine(rule("*", limit).rule("*", Limit::per_second(1_000_000)));
         let decisions = race(4, |_| {
             let call = |_| {
-                clock.advance(secs(1) / (2 * amount));
+                clock.advance(secs(1) / (2 * amount as u32));
                 let from = clock.now();
                 let admitted = admitted_for(&sentinel, "ann", 1) == 1;
                 Decision { from, to: clock.now(), admitted }

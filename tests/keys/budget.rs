@@ -23,7 +23,7 @@ fn within(bytes: usize, rules: impl IntoRules) -> (Sentinel, ManualClock) {
 }
 
 fn by_client(amount: u32) -> Limit {
-    Limit::per_minute(amount).by(Key::ClientIp).max_keys(KEYS)
+    Limit::per_minute(amount.into()).by(Key::ClientIp).max_keys(KEYS)
 }
 
 /// Sends a call from each client in each of so many buckets, and checks the heap as it goes.

@@ -46,7 +46,7 @@ pub(crate) fn steps(max_keys: impl Strategy<Value = u32>) -> impl Strategy<Value
 /// That shows a client's quota without spending it.
 fn rules(amount: u32, max_keys: u32) -> RulesBuilder {
     Rules::builder()
-        .rule("*", Limit::rate(amount, PERIOD).by(Key::ClientIp).max_keys(max_keys))
+        .rule("*", Limit::rate(amount.into(), PERIOD).by(Key::ClientIp).max_keys(max_keys))
         .rule("peek", Limit::per_hour(0))
 }
 

@@ -25,7 +25,7 @@ fn chains_through_loans_and_recalls_do_not_deadlock_and_the_refused_one_spends_n
             let passed = both(move || other.passes(rest), || lender.passes(CALL.cost(cost)));
             let spent = if passed.0 { 100 } else { before + cost };
             for (rule, limit) in (0..).zip(limits) {
-                assert!(lender.has_left(CALL.only(rule), limit - spent));
+                assert!(lender.has_left(CALL.only(rule), limit as u32 - spent));
             }
             passed
         });

@@ -31,6 +31,6 @@ impl Guarded {
     }
 
     fn used(&self) -> Option<u32> {
-        self.sentinel.rule_status()[0].used
+        self.sentinel.rule_status()[0].used?.try_into().ok()
     }
 }

@@ -119,7 +119,7 @@ impl Door for Guarded {
     }
 
     fn limit(&self) -> Option<u32> {
-        self.sentinel.rule_status().first()?.limit
+        self.sentinel.rule_status().first()?.limit?.try_into().ok()
     }
 }
 

@@ -118,9 +118,9 @@ fn limit(entry: &mut Entry<'_>) -> Result<(Limit, bool)> {
     let mut limit = match (1..=longest).find(is_whole) {
         Some(seconds) => {
             let amount = entry.amount("count", (count * f64::from(seconds)).round());
-            Limit::rate(amount, Duration::from_secs(seconds.into()))
+            Limit::rate(amount.into(), Duration::from_secs(seconds.into()))
         }
-        None => Limit::per_second(entry.amount("count", count)),
+        None => Limit::per_second(entry.amount("count", count).into()),
     };
     if paces {
         limit = limit.pace(entry.span("maxQueueingTimeMs", 500, Duration::from_millis(1))?);

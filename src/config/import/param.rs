@@ -48,12 +48,13 @@ impl Shape {
         Ok(shape)
     }
 
-    fn limit(self, amount: u32) -> Limit {
+    fn limit(self, count: u32) -> Limit {
+        let amount = u64::from(count);
         match self {
-            Self::InFlight => Limit::in_flight(amount),
+            Self::InFlight => Limit::in_flight(count),
             Self::Window(period) => Limit::rate(amount, period),
             Self::Bucket { period, extra } => {
-                Limit::rate(amount, period).burst(amount.saturating_add(extra))
+                Limit::rate(amount, period).burst(amount + u64::from(extra))
             }
             Self::Paced { period, max_wait } => Limit::rate(amount, period).pace(max_wait),
         }
@@ -91,7 +92,9 @@ pub(super) fn convert(entry: &mut Entry<'_>) -> Result<()> {
             .extend(tiers.into_iter().map(|(n, values)| shape.limit(n).when(key.clone(), values)));
     } else {
         limits.push(
-            tiers.into_iter().fold(shape.limit(amount), |it, (n, values)| it.tier(n, values)),
+            tiers
+                .into_iter()
+                .fold(shape.limit(amount), |it, (n, values)| it.tier(n.into(), values)),
         );
     }
     let by = resource.key(Some(key.clone())).unwrap_or(key);

@@ -17,9 +17,9 @@ pub(super) fn convert(entry: &mut Entry<'_>) -> Result<()> {
         let threshold = entry.fields.read(name, Field::number)?;
         let Some(threshold) = threshold.filter(|it| *it >= 0.0) else { continue };
         let rule: Rule = match name {
-            "qps" => {
-                Limit::per_second(entry.amount(name, threshold)).window(entry.import.window).into()
-            }
+            "qps" => Limit::per_second(entry.amount(name, threshold).into())
+                .window(entry.import.window)
+                .into(),
             "maxThread" => Limit::in_flight(entry.amount(name, threshold)).into(),
             "avgRt" => System::mean_rt(Duration::from_millis(threshold as u64)).into(),
             "highestCpuUsage" if threshold > 1.0 => {

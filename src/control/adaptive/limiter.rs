@@ -183,6 +183,6 @@ impl Limiter {
     }
 
     pub(crate) fn usage(&self, bounds: Bounds) -> Option<Usage> {
-        Some(Usage { limit: self.limit(bounds)?, used: self.in_flight, frees_at: 0 })
+        Some(Usage { limit: self.limit(bounds)?.into(), used: self.in_flight.into(), frees_at: 0 })
     }
 }

@@ -8,6 +8,7 @@ use crate::clock::Nanos;
 use crate::control::{Answer, Context, Control, End, Rate, Retry, Taken, Ticket, Verdict};
 use crate::store::{Allowance, Count, Wrapper};
 use crate::sync::Mutex;
+use crate::window::Windows;
 
 pub(super) const NO_LINK: &str = "needs a ledger";
 
@@ -15,26 +16,26 @@ pub(super) const NO_LINK: &str = "needs a ledger";
 #[derive(Default)]
 pub(super) struct Ledger(pub(super) Mutex<Option<bool>>);
 
-pub(super) struct Cluster {
-    local: Rate,
+pub(super) struct Cluster<W> {
+    local: Rate<W>,
     ledger: Arc<Ledger>,
 }
 
-impl Cluster {
-    pub(super) fn wrap(local: Rate, ledger: &Arc<Ledger>) -> Self {
+impl<W> Cluster<W> {
+    pub(super) fn wrap(local: Rate<W>, ledger: &Arc<Ledger>) -> Self {
         Self { local, ledger: ledger.clone() }
     }
 }
 
-impl Wrapper for Cluster {
-    type Inner = Rate;
+impl<W: Windows> Wrapper for Cluster<W> {
+    type Inner = Rate<W>;
 
-    fn inner(&self) -> &Rate {
+    fn inner(&self) -> &Rate<W> {
         &self.local
     }
 }
 
-impl Control for Cluster {
+impl<W: Windows> Control for Cluster<W> {
     fn check(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
         match cx.answer::<bool>() {
             Some(false) => Verdict::Refuse(Retry::Never),

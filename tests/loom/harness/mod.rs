@@ -9,6 +9,10 @@ mod attributes;
 mod chain;
 #[path = "../../../src/engine/gate.rs"]
 mod gate;
+#[path = "../../../src/engine/gate_upkeep.rs"]
+mod gate_upkeep;
+#[path = "../../../src/engine/hasher.rs"]
+mod hasher;
 #[path = "../../../src/engine/permits.rs"]
 mod permits;
 #[path = "../../../src/engine/rule_state.rs"]
@@ -17,6 +21,8 @@ mod rule_state;
 mod setup;
 #[path = "../../../src/engine/shortcut.rs"]
 mod shortcut;
+#[path = "../../../src/engine/upkeep.rs"]
+mod upkeep;
 #[path = "../../../src/engine/wait.rs"]
 mod wait;
 
@@ -73,7 +79,7 @@ impl Call {
     }
 
     fn request(self, may_wait: bool) -> Request<'static> {
-        Request { may_wait, revocable: may_wait, ..Request::new(self.now, self.cost, 1) }
+        Request { may_wait, revocable: may_wait, ..Request::new(self.now, 1) }
     }
 }
 
@@ -84,6 +90,10 @@ impl Attributes for Call {
 
     fn cost(&self) -> u32 {
         self.cost
+    }
+
+    fn number(&self, _: &str) -> Option<u64> {
+        None
     }
 
     fn may_wait(&self) -> bool {
@@ -119,7 +129,9 @@ pub(crate) fn callers<const N: usize>(rules: [impl Into<Rule>; N]) -> [Caller; 2
     let (budget, ledger) = (&Arc::new(Budget::new(64 << 20)), Arc::default());
     let gates = rules.each_ref().map(|rule| {
         let ledger = rule.is_cluster().then_some(&ledger);
-        Setup { rule, version: 1, budget, earlier: None, ledger }.gate().unwrap()
+        Setup { rule, version: 1, clock: &ManualClock::new().into(), budget, earlier: None, ledger }
+            .gate()
+            .unwrap()
     });
     let step = |(precedence, gate)| {
         let (batch, methods, role) = (Arc::default(), Methods::ALL, Role::Enforce);
@@ -135,7 +147,7 @@ impl Caller {
     fn decide(&self, call: Call, may_wait: bool) -> Option<Entry> {
         let claim = |(step, rule): (u16, &Rule)| {
             let key = rule.by().map_or(COMMON_KEY, |_| call.hash());
-            Claim { key, limit: rule.amount().unwrap_or(0), step, in_overflow: false }
+            Claim::new(key, rule.amount().unwrap_or(0), call.cost.into(), step)
         };
         let rules = (0..).zip(&self.0.rules).filter(|(at, _)| call.only.is_none_or(|it| it == *at));
         let (claims, request) = (rules.map(claim).collect::<Vec<_>>(), call.request(may_wait));
@@ -177,7 +189,7 @@ impl Caller {
         let (rule, step) = (&self.0.rules[0], &self.0.steps[0]);
         let verdict = if rule.by().is_some() {
             // Past the shortcut's own hash, which differs from run to run.
-            let limit_and_cost = (rule.amount().unwrap(), call.cost);
+            let limit_and_cost = (rule.amount().unwrap(), call.cost.into());
             step.gate.pass_alone(&step.batch, call.hash(), limit_and_cost, call.now, None)
         } else {
             let shortcut = Shortcut::new(rule, step, &Default::default()).unwrap();
@@ -239,7 +251,7 @@ impl Entry {
     }
 
     fn release(&mut self, end: End) {
-        self.held.remove_due(Stage::Ended, |permit @ (claim, _)| {
+        self.held.remove_due(Stage::Ended, |permit @ (claim, _), _| {
             let step = &self.caller.0.steps[usize::from(claim.step)];
             step.gate.release(step, permit, &self.call.request(false), end);
             None::<()>

@@ -1,0 +1,30 @@
+//! Stands in for the provider. It repeats the prompt, at ten tokens a word.
+
+use std::io;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+async fn complete(prompt: String) -> Response {
+    match prompt.as_str() {
+        "crash" => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        "too fast" => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "20")]).into_response(),
+        _ => {
+            let words: Vec<_> = prompt.split_whitespace().map(|it| json!({ "text": it })).collect();
+            let lines = words.iter().cloned().chain([json!({ "tokens": 10 * words.len() })]);
+            lines.map(|line| format!("{line}\n")).collect::<String>().into_response()
+        }
+    }
+}
+
+/// Returns its URL.
+pub(crate) async fn start() -> io::Result<String> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, Router::new().route("/", post(complete))).into_future());
+    Ok(url)
+}

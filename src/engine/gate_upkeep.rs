@@ -1,0 +1,205 @@
+//! How any control's table is changed, inspected and swept.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::gate::{ControlGate, Locked, NO_RESOURCE};
+use super::permits::Claim;
+use super::upkeep::{Finding, Upkeep};
+use crate::clock::Nanos;
+use crate::control::{BreakerState, Change, Control, Inquiry, Request, Status};
+use crate::store::{Allowance, COMMON_KEY, Extension, Lookup, Place, Room, SWEEP_EVERY, Spent};
+#[cfg(feature = "state")]
+use crate::store::{SavedKey, SavedTable};
+use crate::window::{CalendarWindows, Span, is_too_coarse};
+
+/// Keeps a key in the table for as long as the overflow would give it back what was forgiven.
+#[derive(Default)]
+struct KeptUntil(Nanos);
+
+impl Extension for KeptUntil {
+    fn is_idle(&self, now: Nanos) -> bool {
+        self.0 <= now
+    }
+}
+
+impl<C: Control> ControlGate<C> {
+    fn apply(&self, locked: &mut Locked<'_, C>, change: Change) -> Spent {
+        locked.recall(|_, _| true);
+        self.apply_to(locked.allowance, &mut locked.cx, change);
+        Spent { for_good: if let Change::Spend(amount) = change { amount } else { 0 }, reserved: 0 }
+    }
+
+    /// Settles on the limit that an inquiry goes by. The key's own is to be put back afterwards.
+    fn assume_limit(&self, locked: &mut Locked<'_, C>, limit: Option<u64>) -> Option<u64> {
+        let last = locked.allowance.last_limit().filter(|_| self.limit_varies);
+        locked.cx.limit = limit.or(last).unwrap_or(locked.cx.limit);
+        self.follow_limit(locked.allowance, locked.cx.limit, locked.cx.now);
+        last
+    }
+
+    fn status_of(&self, locked: &mut Locked<'_, C>) -> Status {
+        locked.recall(|_, _| true);
+        let Locked { allowance, cx, .. } = locked;
+        Status {
+            usage: self.control.peek(allowance, cx),
+            held_until: allowance.held_until(),
+            breaker: self.breaker_of(allowance, cx.now),
+            is_blind: self.control.is_blind(allowance),
+        }
+    }
+
+    fn breaker_of(&self, allowance: &Allowance<C::State>, now: Nanos) -> Option<BreakerState> {
+        let state = self.control.breaker_state(allowance)?;
+        Some(if now < allowance.held_until() { BreakerState::Open } else { state })
+    }
+
+    fn look(&self, claim: &Claim, request: &Request<'_>, mut work: impl FnMut(Locked<'_, C>)) {
+        let lookup = self.lookup(claim, request.now);
+        self.table
+            .look(&self.control, &lookup, &mut |visit| work(self.locked(claim, request, visit)));
+    }
+
+    /// Says whether the change could be made.
+    fn overrule(
+        &self,
+        claim: &Claim,
+        request: &Request<'_>,
+        limit: Option<u64>,
+        change: Change,
+    ) -> bool {
+        // Only a key's own allowance can be relieved, so for that the table makes an exception.
+        let relieves = !matches!(change, Change::Spend(_) | Change::Hold { .. });
+        let max_keys = self.max_keys * if relieves { 2 } else { 1 };
+        let lookup = Lookup { max_keys, ..self.lookup(claim, request.now) };
+        let (overflows_until, mut is_made) = (self.table.overflows_until(), false);
+        self.table.visit(&self.control, &lookup, &mut |visit| {
+            let mut locked = self.locked(claim, request, visit);
+            is_made = !relieves || locked.cx.place == Place::Own;
+            if !is_made {
+                return Spent::default();
+            }
+            if relieves
+                && request.now < overflows_until
+                && let Some(kept) = locked.allowance.extend(Room::Plenty)
+            {
+                *kept = KeptUntil(overflows_until);
+            }
+            self.assume_limit(&mut locked, limit);
+            self.apply(&mut locked, change)
+        });
+        is_made
+    }
+}
+
+impl<C: Control> Upkeep for ControlGate<C> {
+    fn change(&self, claim: &Claim, request: &Request<'_>, change: Change) {
+        // What is given back goes to where it was taken, and all else to where the key is now.
+        let in_overflow = claim.in_overflow && matches!(change, Change::Refund(..));
+        self.lock(&Claim { in_overflow, ..*claim }, request, |mut locked| {
+            self.assume_limit(&mut locked, None);
+            self.apply(&mut locked, change)
+        });
+    }
+
+    fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding {
+        let mut remote = None;
+        self.look(claim, request, |mut it| {
+            remote = self.control.inquire(it.allowance, &mut it.cx, inquiry)
+        });
+        if let Some(status) = remote {
+            return Finding::Elsewhere(status);
+        }
+        if inquiry.change.is_some_and(|it| !self.overrule(claim, request, inquiry.limit, it)) {
+            return Finding::NoRoom;
+        }
+        let mut status = Status::default();
+        self.look(claim, request, |mut locked| {
+            let last = self.assume_limit(&mut locked, inquiry.limit);
+            status = self.status_of(&mut locked);
+            self.follow_limit(locked.allowance, last.unwrap_or(self.limit), locked.cx.now);
+        });
+        Finding::Here(status)
+    }
+
+    fn status(&self, now: Nanos) -> Status {
+        let mut status =
+            Status { breaker: self.breaker_of(&Allowance::default(), now), ..Status::default() };
+        if !self.is_keyed {
+            let (claim, request) =
+                (Claim::new(COMMON_KEY, self.limit, 0, 0), Request::new(now, NO_RESOURCE));
+            self.look(&claim, &request, |mut locked| status = self.status_of(&mut locked));
+            return status;
+        }
+        while self.sweep(now) {}
+        if status.breaker.is_some() {
+            self.table.for_each(|it| status.breaker = self.breaker_of(it, now).max(status.breaker));
+        }
+        status
+    }
+
+    fn census(&self) -> Option<(u64, u64)> {
+        self.table.census()
+    }
+
+    fn sweep(&self, now: Nanos) -> bool {
+        self.table.sweep(&self.control, now, SWEEP_EVERY)
+    }
+
+    fn clear(&self, shards: usize) -> bool {
+        self.table.clear(shards)
+    }
+
+    fn rate(&self, now: Nanos) -> Option<(Span, u64)> {
+        Some((self.control.span(now)?, self.control.counting(now)?.most))
+    }
+
+    fn hand_over(&self, next: &dyn Upkeep, now: Nanos) {
+        if let Some((own, next)) = self.rate(now).zip(next.rate(now))
+            && is_too_coarse(own, next)
+        {
+            self.table.refine(&self.control, &next.0, now);
+        }
+    }
+
+    fn table(&self) -> Arc<dyn Any + Send + Sync> {
+        self.table.clone()
+    }
+
+    fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
+        self.control.calendar()
+    }
+
+    #[cfg(feature = "state")]
+    fn save(&self, now: Nanos) -> SavedTable {
+        self.table.save(&self.control, now)
+    }
+
+    #[cfg(feature = "state")]
+    fn restore(&self, saved: &SavedTable, rate: Option<(Span, u64)>, now: Nanos) {
+        let coarse = rate.filter(|old| self.rate(now).is_some_and(|own| is_too_coarse(*old, own)));
+        let request = Request::new(now, NO_RESOURCE);
+        self.table.restore_overflow(saved);
+        for SavedKey { key, held_until, last_limit, state } in saved.keys() {
+            let last_limit = last_limit.filter(|_| self.limit_varies);
+            let claim = Claim::new(key, last_limit.unwrap_or(self.limit), 0, 0);
+            self.lock(&claim, &request, |Locked { allowance, mut cx, .. }| {
+                self.control.restore(
+                    allowance,
+                    cx.history,
+                    cx.now,
+                    &state,
+                    coarse.as_ref().map(|it| &it.0),
+                );
+                allowance.release();
+                allowance.hold(if now < held_until { held_until } else { 0 });
+                allowance.set_last_limit(last_limit);
+                // The table may have less room than it had.
+                let usage = (cx.place != Place::Own)
+                    .then(|| self.control.peek(allowance, &mut cx))
+                    .flatten();
+                Spent { for_good: usage.map_or(0, |it| it.used), reserved: 0 }
+            });
+        }
+    }
+}

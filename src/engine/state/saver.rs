@@ -1,0 +1,166 @@
+//! The thread that writes the state file.
+
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::file::{self, Contents, StateError};
+use super::rules::{SavedRule, restore};
+use crate::clock::Clock;
+use crate::engine::DiagnosticKind;
+use crate::engine::events::EventBus;
+use crate::engine::hasher::KeyHasher;
+use crate::engine::rule_set::RuleSet;
+use crate::rule::Fault;
+use crate::sync::Mutex;
+
+/// The pause between saves is a hundred times as long as the last one took, within these bounds.
+const PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+/// An engine's state file. Dropping it saves once more, and ends the thread.
+pub(in crate::engine) struct StateFile {
+    saver: Arc<Saver>,
+    thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+}
+
+struct Saver {
+    path: PathBuf,
+    secret: [u8; 16],
+    clock: Clock,
+    events: Arc<EventBus>,
+    /// Locked for the whole of a save, so that an older one never replaces a newer.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` until the engine is built. Nothing is written before.
+    rules: Option<Arc<RuleSet>>,
+    /// What was loaded for rules that are not in force. They may yet come, as from a stream.
+    unclaimed: Vec<SavedRule>,
+    /// A checksum of the tables that were last written.
+    written: Option<u64>,
+}
+
+impl StateFile {
+    /// Reads the file, and has the clock go on from its time.
+    pub(in crate::engine) fn open(
+        path: &Path,
+        clock: &mut Clock,
+        events: Arc<EventBus>,
+    ) -> Result<Self, Fault> {
+        let fault = |problem: String| Fault::new("state_file", format!("{path:?} {problem}"));
+        let unwritable = |error| fault(format!("can't be written: {error}"));
+        let resolved = file::resolve(path).map_err(unwritable)?;
+        let contents = file::read(&resolved).map_err(fault)?;
+        file::draft(&resolved).map_err(unwritable)?;
+
+        let random = || u128::from(RandomState::new().hash_one(0));
+        let (mut secret, mut state) = ((random() << 64 | random()).to_le_bytes(), State::default());
+        if let Some(saved) = contents {
+            let time_down = clock.date().saturating_sub(saved.date);
+            *clock = clock.clone().set_to(saved.now.saturating_add(time_down).min(1 << 61));
+            (secret, state.unclaimed) = (saved.secret, saved.rules);
+        }
+        let saver = Arc::new(Saver {
+            path: resolved,
+            secret,
+            clock: clock.clone(),
+            events,
+            state: Mutex::new(state),
+        });
+        let ((stop, stopped), running) = (mpsc::channel(), saver.clone());
+        let thread = thread::Builder::new()
+            .name("sentinel-state".into())
+            .spawn(move || running.run(&stopped));
+        Ok(Self { saver, thread: Some((stop, thread.map_err(unwritable)?)) })
+    }
+
+    pub(in crate::engine) fn key_hasher(&self) -> KeyHasher {
+        KeyHasher::Stable(self.saver.secret)
+    }
+
+    /// Fills the tables that are new in `set`, before any request meets them, and saves it from now on.
+    pub(in crate::engine) fn follow(&self, set: &Arc<RuleSet>) {
+        let Saver { secret, clock, state, .. } = &*self.saver;
+        let mut state = state.lock();
+        if !state.unclaimed.is_empty() {
+            let new = set
+                .rules
+                .iter()
+                .filter(|it| it.state.rank.0 == set.version && !it.rule.is_cluster());
+            let new: Vec<_> = new.map(|active| &**active).collect();
+            state.unclaimed = restore(mem::take(&mut state.unclaimed), &new, secret, clock.now());
+        }
+        state.rules = Some(set.clone());
+    }
+
+    pub(in crate::engine) fn save(&self) -> Result<(), StateError> {
+        self.saver.save(true)
+    }
+}
+
+impl Drop for StateFile {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Saver {
+    fn run(&self, stopped: &mpsc::Receiver<()>) {
+        let mut pause = PAUSE.0;
+        loop {
+            let is_last = stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout);
+            let began = Instant::now();
+            // It has been reported.
+            let _ = self.save(is_last);
+            if is_last {
+                return;
+            }
+            pause = (100 * began.elapsed()).clamp(PAUSE.0, PAUSE.1);
+        }
+    }
+
+    fn save(&self, even_if_unchanged: bool) -> Result<(), StateError> {
+        let result = self.write(even_if_unchanged);
+        match &result {
+            Ok(()) => self.events.clear_note(DiagnosticKind::StateNotSaved),
+            Err(error) => {
+                let message = || format!("A restart would lose the latest counts: {error}");
+                self.events.note_once(DiagnosticKind::StateNotSaved, message);
+            }
+        }
+        result
+    }
+
+    fn write(&self, even_if_unchanged: bool) -> Result<(), StateError> {
+        let State { rules: Some(set), unclaimed, written } = &mut *self.state.lock() else {
+            return Ok(());
+        };
+        let (secret, now) = (self.secret, self.clock.now());
+        unclaimed.retain(|saved| now < saved.expires);
+        let own = set
+            .with_tables()
+            .zip(0..)
+            .filter_map(|(active, at)| SavedRule::of(active, at < set.rules.len(), &secret, now));
+        let rules: Vec<_> = own.chain(unclaimed.iter().cloned()).collect();
+
+        let tables: Vec<_> = rules.iter().map(|rule| &rule.table).collect();
+        let sum =
+            postcard::to_stdvec(&(set.version, tables)).ok().map(|bytes| file::checksum(&bytes));
+        if even_if_unchanged || sum != *written {
+            // Read last, so that the time of the next process is later than any in the tables.
+            let (now, date) = (self.clock.now(), self.clock.date());
+            file::write(&self.path, &Contents { secret, now, date, rules })?;
+            *written = sum;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! What is done to a rule's table outside a decision.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::permits::Claim;
+use crate::clock::Nanos;
+use crate::control::{Change, Inquiry, RemoteStatus, Request, Status};
+#[cfg(feature = "state")]
+use crate::store::SavedTable;
+use crate::window::{CalendarWindows, Span};
+
+pub(super) trait Upkeep: Send + Sync {
+    /// Changes an allowance for a request that it has admitted.
+    fn change(&self, claim: &Claim, request: &Request<'_>, change: Change);
+
+    fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding;
+
+    /// That of the rule's one allowance. For a rule with a key, it has only the worst breaker.
+    fn status(&self, now: Nanos) -> Status;
+
+    /// The number of keys, and how often one had no room, if the rule has a key.
+    fn census(&self) -> Option<(u64, u64)>;
+
+    /// Sweeps one more part of the table if that is due, and says whether it did.
+    fn sweep(&self, now: Nanos) -> bool;
+
+    /// Frees the keys of up to so many shards, and says whether there were any.
+    fn clear(&self, shards: usize) -> bool;
+
+    /// For a rate in a window: that, and the highest limit of any tier.
+    fn rate(&self, now: Nanos) -> Option<(Span, u64)>;
+
+    /// Fits the table to the rule's next version.
+    fn hand_over(&self, next: &dyn Upkeep, now: Nanos);
+
+    /// For the rule's next version to take over.
+    fn table(&self) -> Arc<dyn Any + Send + Sync>;
+
+    fn calendar(&self) -> Option<&Arc<CalendarWindows>>;
+
+    #[cfg(feature = "state")]
+    fn save(&self, now: Nanos) -> SavedTable;
+
+    /// Fills a new table. `rate` is what the rule was when it was saved.
+    #[cfg(feature = "state")]
+    fn restore(&self, saved: &SavedTable, rate: Option<(Span, u64)>, now: Nanos);
+}
+
+/// What comes of an inquiry.
+pub(super) enum Finding {
+    Here(Status),
+    Elsewhere(RemoteStatus),
+    /// The key shares an estimate with others, which can't be lowered for one of them.
+    NoRoom,
+}
