@@ -27,7 +27,7 @@ enum Limiter {
 }
 
 impl Limiter {
-    async fn both(server: &Server, limit: u32) -> [(&'static str, Self); 2] {
+    async fn both(server: &Server, limit: u64) -> [(&'static str, Self); 2] {
         server.run::<()>("FLUSHALL");
         // A fault would let requests skip Redis, and so flatter our side.
         let store = RedisStore::new(&server.url(), "bench").unwrap().deadline(RUN);

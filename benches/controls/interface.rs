@@ -17,8 +17,13 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 use tower::layer::util::Identity;
 use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_sentinel::{Key, Outcome, QuotaHeaders, Sentinel, SentinelLayer};
-use tower_sentinel_benches::{Contender, contender, http, picker};
+use tower_sentinel::middleware::Mode;
+use tower_sentinel::{Admission, Key, Outcome, QuotaHeaders, Sentinel, SentinelLayer};
+use tower_sentinel_benches::{Contender, PLENTY, contender, http, picker};
+
+const PLAN: u64 = 2 * PLENTY;
+const ESTIMATE: u64 = 10;
+const ACTUAL: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Interface {
@@ -35,11 +40,24 @@ pub struct Load {
     pub key_length: usize,
     pub quota: bool,
     pub refused: bool,
+    pub has_numbers: bool,
+    /// A tower service of any other kind has no way to.
+    pub settles: bool,
+    pub has_state_file: bool,
 }
 
 impl Default for Load {
     fn default() -> Self {
-        Self { resources: 1, keys: 1, key_length: 16, quota: false, refused: false }
+        Self {
+            resources: 1,
+            keys: 1,
+            key_length: 16,
+            quota: false,
+            refused: false,
+            has_numbers: false,
+            settles: false,
+            has_state_file: false,
+        }
     }
 }
 
@@ -112,6 +130,13 @@ where
     })
 }
 
+fn with_numbers<M: Mode>(layer: SentinelLayer<M>, load: Load) -> SentinelLayer<M> {
+    if !load.has_numbers {
+        return layer;
+    }
+    layer.number("plan", |_| Some(PLAN)).number("tokens", |_| Some(ESTIMATE))
+}
+
 impl Interface {
     pub fn key(self) -> Key {
         match self {
@@ -124,7 +149,8 @@ impl Interface {
         let layer = sentinel.clone().map(SentinelLayer::with_sentinel);
         let http_layer = layer
             .clone()
-            .map(|it| if load.quota { it.quota_headers(QuotaHeaders::Both) } else { it });
+            .map(|it| if load.quota { it.quota_headers(QuotaHeaders::Both) } else { it })
+            .map(|it| with_numbers(it, load));
         match (self, sentinel) {
             (Self::Guard, None) => {
                 calls(load, false, || |name, key| !black_box((name, key)).0.is_empty())
@@ -133,6 +159,12 @@ impl Interface {
                 let sentinel = sentinel.clone();
                 move |name, key| {
                     let call = sentinel.call(name).key("user", key);
+                    if load.has_numbers {
+                        let entry = call.number("plan", PLAN).number("tokens", ESTIMATE).enter();
+                        return entry
+                            .map(|mut it| load.settles.then(|| it.settle("tokens", ACTUAL)))
+                            .is_ok();
+                    }
                     let entry = if load.quota { call.with_quota() } else { call }.enter();
                     entry.map(|entry| entry.finish(Outcome::Success)).is_ok()
                 }
@@ -141,11 +173,17 @@ impl Interface {
                 let worker = service_fn(|job| ready(Ok::<_, Infallible>(black_box(job))));
                 let Some(layer) = layer else { return job_calls(load, false, worker) };
                 let layer = layer.for_waiting_requests(|job: &(&str, &str)| job.0.into());
-                job_calls(load, true, layer.key("user", |job| Some(job.1.into())).layer(worker))
+                job_calls(
+                    load,
+                    true,
+                    with_numbers(layer, load).key("user", |job| Some(job.1.into())).layer(worker),
+                )
             }
             (Self::Axum, sentinel) => {
-                let add_route =
-                    |app: Router, number| app.route(&resource(number), get(|| async {}));
+                let settle = async |admission: Admission| admission.settle("tokens", ACTUAL);
+                let handler =
+                    if load.settles && sentinel.is_some() { get(settle) } else { get(|| async {}) };
+                let add_route = |app: Router, number| app.route(&resource(number), handler.clone());
                 let app = (0..load.resources).fold(Router::new(), add_route);
                 let app: Router = match http_layer {
                     Some(layer) => app.layer(layer).with_state(()),
@@ -162,7 +200,12 @@ impl Interface {
                 // One method stands behind all the paths.
                 let server =
                     HealthServer::new(HealthService::from_health_reporter(HealthReporter::new()));
-                let server = server.map_request(|mut call: Request| {
+                let server = server.map_request(move |mut call: Request| {
+                    if load.settles
+                        && let Some(admission) = call.extensions().get::<Admission>()
+                    {
+                        admission.settle("tokens", ACTUAL);
+                    }
                     *call.uri_mut() = Uri::from_static("/grpc.health.v1.Health/Check");
                     call
                 });

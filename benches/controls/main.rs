@@ -37,6 +37,7 @@ fn each_of(resources: u32) -> RulesBuilder {
 fn rows() -> Vec<Row> {
     const HOUR: Duration = Duration::from_secs(3600);
     let usual = Load::default();
+    let numbered = Load { has_numbers: true, ..usual };
     let with = |name, rules, load| Row { name, rules, load, exhaust: |_| {} };
     let admitted = |name, rules| with(name, rules, usual);
     let refused =
@@ -66,6 +67,25 @@ fn rows() -> Vec<Row> {
         admitted("adaptive", |_| one(Adaptive::new().min(1_000))),
         admitted("system", |_| one(System::mean_rt(HOUR))),
         admitted("deny list", |key| one(Deny::all().when(key, ["banned"]))),
+        with("amount from the request", |key| one(rate().by(key).amount("plan")), numbered),
+        admitted("tier by another key", |key| one(rate().tier_by(key).tier(PLENTY - 1, ["gold"]))),
+        with("cost, not settled", |key| one(rate().by(key).cost("tokens")), numbered),
+        with(
+            "cost, settled",
+            |key| one(rate().by(key).cost("tokens")),
+            Load { settles: true, ..numbered },
+        ),
+        admitted("calendar", |key| one(Limit::per_calendar_month(1 << 53).by(key))),
+        admitted("calendar in a zone", |key| {
+            one(Limit::per_calendar_month(1 << 53).zone("Asia/Tokyo").by(key))
+        }),
+        admitted("lock-out", |key| one(rate().by(key).lock_out(HOUR))),
+        admitted("obey Retry-After", |_| one(rate().by(Key::Resource).obey_retry_after(HOUR))),
+        with(
+            "rate by key, 10,000 keys, state file",
+            |key| one(Limit::per_second(20_000).by(key)),
+            Load { keys: 10_000, has_state_file: true, ..usual },
+        ),
         admitted("10 rates", |_| {
             (0..10).fold(Rules::builder(), |rules, _| rules.rule("*", rate()))
         }),
@@ -81,6 +101,12 @@ fn rows() -> Vec<Row> {
         with("rate, with quota", |_| one(rate()), Load { quota: true, ..usual }),
         refused("refused: rate", |_| one(Limit::per_hour(1)), hold),
         refused("refused: rate by key", |key| one(Limit::per_hour(1).by(key)), |_| {}),
+        refused("refused: calendar", |key| one(Limit::per_calendar_month(1).by(key)), |_| {}),
+        refused(
+            "refused: locked out",
+            |key| one(Limit::per_hour(1).by(key).lock_out(HOUR)),
+            |_| {},
+        ),
         refused("refused: in flight", |_| one(Limit::in_flight(1)), hold),
         refused("refused: token bucket", |_| one(Limit::per_hour(1).burst(1)), hold),
         refused("refused: warm-up", |_| one(Limit::per_hour(1).warm_up(5 * HOUR)), hold),
@@ -97,8 +123,15 @@ fn main() {
     }
     for row in rows().iter().filter(|row| row.name.contains(&arguments.filter)) {
         let cell = |interface: Interface| {
-            let sentinel =
-                Sentinel::builder((row.rules)(interface.key())).key("user").build().unwrap();
+            let folder = tempfile::tempdir().unwrap();
+            let mut builder = Sentinel::builder((row.rules)(interface.key()))
+                .key("user")
+                .number("plan")
+                .number("tokens");
+            if row.load.has_state_file {
+                builder = builder.state_file(folder.path().join("state"));
+            }
+            let sentinel = builder.build().unwrap();
             (row.exhaust)(&sentinel);
             let baseline = interface.contender(None, row.load);
             let ours = interface.contender(Some(sentinel), row.load);

@@ -49,7 +49,7 @@ async fn main() {
         .clone()
         .rule("*", Limit::per_second(PLENTY).by(Key::ClientIp))
         .rule(ROUTE, Breaker::error_ratio(0.5));
-    let by_client = Limit::per_second(PER_CLIENT).by(Key::ClientIp);
+    let by_client = Limit::per_second(PER_CLIENT.into()).by(Key::ClientIp);
     let governor = GovernorConfigBuilder::default()
         .period(Duration::from_secs(1) / PER_CLIENT)
         .burst_size(PER_CLIENT)

@@ -34,7 +34,7 @@ fn thread_time() -> Duration {
 }
 
 fn by_client(amount: u32) -> Limit {
-    Limit::rate(amount, PERIOD).by(Key::ClientIp)
+    Limit::rate(amount.into(), PERIOD).by(Key::ClientIp)
 }
 
 struct Engine {
@@ -91,7 +91,7 @@ fn removal() -> Vec<Duration> {
     let engine = Engine::new(by_client(100));
     engine.fill(5);
     for _ in 0..2 {
-        engine.sentinel.reload(Limit::per_second(MILLION)).unwrap();
+        engine.sentinel.reload(Limit::per_second(MILLION.into())).unwrap();
     }
     engine.time(0..MILLION, 1)
 }

@@ -93,7 +93,7 @@ fn case(sender: fn(Ipv4Addr) -> Sender, ours: Router, peer: Router) -> Case {
 }
 
 fn ours() -> SentinelLayer {
-    SentinelLayer::new(Limit::per_second(PER_KEY).by(Key::ClientIp))
+    SentinelLayer::new(Limit::per_second(PER_KEY.into()).by(Key::ClientIp))
 }
 
 fn theirs() -> GovernorConfigBuilder<PeerIpKeyExtractor, NoOpMiddleware> {

@@ -96,7 +96,7 @@ fn theirs<K: KeyExtractor>(
 }
 
 fn theirs_with_plenty<K: KeyExtractor>(key: K) -> GovernorLayer<K, NoOpMiddleware, Body> {
-    theirs(key, Duration::from_nanos(1), PLENTY)
+    theirs(key, Duration::from_nanos(1), PLENTY as u32)
 }
 
 /// Keys by route without allocating.
@@ -205,7 +205,7 @@ fn guard() -> Case {
         Sentinel::new(Rules::builder().rule("db.query", Limit::per_second(PLENTY))).unwrap();
     sentinel_core::init_default().unwrap();
     let rule =
-        flow::Rule { resource: "db.query".into(), threshold: PLENTY.into(), ..Default::default() };
+        flow::Rule { resource: "db.query".into(), threshold: PLENTY as f64, ..Default::default() };
     flow::load_rules(vec![Arc::new(rule)]);
     Case {
         baseline: contender(|_| || _ = black_box("db.query")),
@@ -230,7 +230,7 @@ fn million() -> Case {
         })
     }
 
-    let limit = Limit::per_second(PER_KEY).by(Key::named("user"));
+    let limit = Limit::per_second(PER_KEY.into()).by(Key::named("user"));
     let sentinel = Sentinel::builder(limit).key("user").build().unwrap();
     let quota = governor::Quota::per_second(NonZeroU32::new(PER_KEY).unwrap());
     let limiter = Arc::new(governor::RateLimiter::keyed(quota));

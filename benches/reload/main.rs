@@ -8,8 +8,8 @@ use tower_sentinel::{Breaker, Key, Limit, Rule, Rules, Sentinel};
 fn rules(raise: u32) -> Rules {
     let rule = |n: u32| -> Rule {
         match n % 4 {
-            0 => Limit::per_second(n + raise).into(),
-            1 => Limit::per_minute(n + raise).by(Key::ClientIp).into(),
+            0 => Limit::per_second((n + raise).into()).into(),
+            1 => Limit::per_minute((n + raise).into()).by(Key::ClientIp).into(),
             2 => Limit::in_flight(n + raise).into(),
             _ => Breaker::error_ratio(0.5).min_requests(n + raise).into(),
         }

@@ -60,7 +60,8 @@ async fn main() -> Result<()> {
 /// Every resource has traffic in every second of the minute, and the clock then stands still.
 fn busy_engine() -> Result<Sentinel> {
     let clock = ManualClock::new();
-    let sentinel = Sentinel::builder(Limit::per_second(u32::MAX)).clock(clock.clone()).build()?;
+    let sentinel =
+        Sentinel::builder(Limit::per_second(u32::MAX.into())).clock(clock.clone()).build()?;
     let before = resident_bytes()?;
     for _ in 0..60 {
         clock.advance(Duration::from_secs(1));

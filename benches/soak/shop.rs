@@ -29,7 +29,7 @@ static MOST_RUNNING: AtomicU32 = AtomicU32::new(0);
 /// The rules in a random order, with limits that vary, and some that come and go.
 pub fn rules() -> Rules {
     let [shared, keyed, cluster, job] =
-        RATES.map(|(_, most)| Limit::per_second(fastrand::u32(most * 3 / 4..=most)));
+        RATES.map(|(_, most)| Limit::per_second(fastrand::u32(most * 3 / 4..=most).into()));
     let short = Duration::from_millis(200);
     let mut rules: Vec<(&str, Rule)> = vec![
         ("/shared", shared.into()),

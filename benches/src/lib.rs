@@ -94,7 +94,7 @@ pub fn added_ns(
 }
 
 /// A rate that no case reaches: one request in each nanosecond.
-pub const PLENTY: u32 = 1_000_000_000;
+pub const PLENTY: u64 = 1_000_000_000;
 
 /// Picks numbers below a bound, differently each time that it is made.
 pub fn picker(bound: u32) -> impl FnMut() -> u32 {

@@ -105,7 +105,11 @@ impl<C: Control> Upkeep for ControlGate<C> {
     fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding {
         let mut remote = None;
         self.look(claim, request, |mut it| {
-            remote = self.control.inquire(it.allowance, &mut it.cx, inquiry)
+            remote = self.control.inquire(it.allowance, &mut it.cx, inquiry);
+            // There may be one from before the rule was kept elsewhere.
+            if remote.is_some() && matches!(inquiry.change, Some(Change::Release | Change::Reset)) {
+                it.allowance.release();
+            }
         });
         if let Some(status) = remote {
             return Finding::Elsewhere(status);
