@@ -46,6 +46,7 @@ pub mod metrics;
 #[cfg(any(feature = "dashboard", feature = "metrics"))]
 mod offload;
 mod per_thread;
+mod rare;
 mod rule;
 mod service;
 mod stats;

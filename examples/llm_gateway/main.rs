@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, request::Parts};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -63,15 +63,24 @@ fn layer(clock: Clock) -> Result<SentinelLayer, BoxError> {
         .key("tenant", |request| Some(request.extensions.get::<Tenant>()?.id.into()))
         .key("plan", |request| Some(request.extensions.get::<Tenant>()?.plan.into()))
         .number("rpm", |request| request.extensions.get::<Tenant>()?.requests_a_minute)
-        .number("tokens", |request| Some(max_tokens(request)))
+        .number("tokens", |request| Some(estimate(&request.headers)))
         .clock(clock)
         .build()?;
     Ok(layer.quota_headers(QuotaHeaders::Ietf))
 }
 
-fn max_tokens(request: &Parts) -> u64 {
-    let asked = request.headers.get("x-max-tokens").and_then(|it| it.to_str().ok()?.parse().ok());
-    asked.unwrap_or(1000)
+fn number(headers: &HeaderMap, name: &str) -> Option<u64> {
+    headers.get(name)?.to_str().ok()?.parse().ok()
+}
+
+fn max_tokens(headers: &HeaderMap) -> u64 {
+    number(headers, "x-max-tokens").unwrap_or(1000)
+}
+
+/// About the most that the call can cost, so that a client gains nothing by leaving early.
+fn estimate(headers: &HeaderMap) -> u64 {
+    let prompt = number(headers, "content-length").map_or(1000, |bytes| bytes / 4);
+    max_tokens(headers).saturating_add(prompt)
 }
 
 #[derive(Clone)]
@@ -97,13 +106,16 @@ async fn authenticate(mut request: Request, next: Next) -> Result<Response, Stat
 async fn chat(
     State(gateway): State<Gateway>,
     admission: Admission,
+    headers: HeaderMap,
     prompt: String,
 ) -> Result<Response, Blocked> {
     let entered = gateway.sentinel.call("model").enter_async().await;
     // A request that gets no answer costs no tokens.
     let mut call = entered.inspect_err(|_| admission.settle("tokens", 0))?;
-    let reply = call.run(gateway.client.post(&gateway.model_url).body(prompt).send()).await;
-    let reply = reply.inspect(|reply| call.set_reply(reply.status(), reply.headers()));
+    let request =
+        gateway.client.post(&gateway.model_url).header("x-max-tokens", max_tokens(&headers));
+    let reply = call.run(request.body(prompt).send()).await;
+    let reply = reply.inspect(|reply| call.record_reply(reply.status(), reply.headers()));
     let Ok(reply) = reply.and_then(reqwest::Response::error_for_status) else {
         admission.settle("tokens", 0);
         return Ok(StatusCode::BAD_GATEWAY.into_response());
@@ -133,7 +145,7 @@ async fn usage(
         "limit": month.limit,
         "used": month.used,
         "remaining": month.remaining,
-        "resets_in": month.reset.as_secs(),
+        "resets_in": month.resets_in.as_secs(),
     })))
 }
 

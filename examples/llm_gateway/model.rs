@@ -1,21 +1,23 @@
-//! Stands in for the provider. It repeats the prompt, at ten tokens a word.
+//! Stands in for the provider. It repeats the prompt, and each word in or out is a token.
 
 use std::io;
 
 use axum::Router;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-async fn complete(prompt: String) -> Response {
+async fn complete(headers: HeaderMap, prompt: String) -> Response {
     match prompt.as_str() {
         "crash" => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         "too fast" => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "20")]).into_response(),
         _ => {
-            let words: Vec<_> = prompt.split_whitespace().map(|it| json!({ "text": it })).collect();
-            let lines = words.iter().cloned().chain([json!({ "tokens": 10 * words.len() })]);
+            let answer = prompt.split_whitespace().take(crate::max_tokens(&headers) as usize);
+            let tokens = prompt.split_whitespace().count() + answer.clone().count();
+            let lines =
+                answer.map(|word| json!({ "text": word })).chain([json!({ "tokens": tokens })]);
             lines.map(|line| format!("{line}\n")).collect::<String>().into_response()
         }
     }

@@ -20,8 +20,10 @@ impl Gateway {
 
     /// The status, and any `Retry-After`.
     async fn chat(&self, key: &str, max_tokens: u64, prompt: &str) -> (u16, Option<u64>) {
-        let request =
-            Request::post("/v1/chat").header("x-api-key", key).header("x-max-tokens", max_tokens);
+        let request = Request::post("/v1/chat")
+            .header("x-api-key", key)
+            .header("x-max-tokens", max_tokens)
+            .header("content-length", prompt.len());
         let response = self.0.clone().oneshot(request.body(Body::from(prompt.to_owned())).unwrap());
         let (head, body) = response.await.unwrap().into_parts();
         to_bytes(body, usize::MAX).await.unwrap();
@@ -55,24 +57,24 @@ async fn each_tenant_gets_its_own_requests_a_minute() {
 async fn a_tenant_pays_for_what_it_used_and_not_for_its_estimate() {
     let gateway = Gateway::start().await;
     assert_eq!(gateway.chat("acme-key", 9000, "three short words").await, SERVED);
-    let usage = json!({ "limit": 50_000, "used": 30, "remaining": 49_970, "resets_in": 3600 });
+    let usage = json!({ "limit": 50_000, "used": 6, "remaining": 49_994, "resets_in": 3600 });
     assert_eq!(gateway.usage("acme-key").await, usage);
 
-    // Two and a half minutes' worth, on an estimate of 1.
-    assert_eq!(gateway.chat("acme-key", 1, &"word ".repeat(2500)).await, SERVED);
-    assert_eq!(gateway.chat("acme-key", 1, "more").await, (429, Some(120)));
+    // Short words are more tokens than the estimate allows for.
+    assert_eq!(gateway.chat("acme-key", 1, &"a ".repeat(19_000)).await, SERVED);
+    assert_eq!(gateway.chat("acme-key", 1000, "more").await, (429, Some(120)));
 }
 
 #[tokio::test]
 async fn the_month_runs_through_an_upgrade_and_ends_at_midnight() {
     let gateway = Gateway::start().await;
     for _ in 0..5 {
-        assert_eq!(gateway.chat("acme-key", 10_000, &"word ".repeat(1000)).await, SERVED);
+        assert_eq!(gateway.chat("acme-key", 5000, &"abc ".repeat(5000)).await, SERVED);
         gateway.1.advance(Duration::from_secs(60));
     }
     assert_eq!(gateway.chat("acme-key", 10, "more").await, (429, Some(55 * 60)));
     assert_eq!(gateway.chat("acme-pro-key", 10, "more").await, SERVED);
-    assert_eq!(gateway.usage("acme-pro-key").await["remaining"], 5_000_000 - 50_010);
+    assert_eq!(gateway.usage("acme-pro-key").await["remaining"], 5_000_000 - 50_002);
 
     gateway.1.advance(Duration::from_secs(55 * 60));
     assert_eq!(gateway.usage("acme-key").await["used"], 0);

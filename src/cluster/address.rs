@@ -47,8 +47,8 @@ pub(super) fn key(store: &RedisStore, client: u128, rule: u64) -> String {
 }
 
 /// A key that no other call uses, in the same slot as the client's others.
-pub(super) fn call_key(store: &RedisStore, client: u128) -> String {
-    format!("{}:v1:sent:{{{client:032x}}}:{:016x}", store.namespace, random_id())
+pub(super) fn call_key(store: &RedisStore, client: u128, id: u64) -> String {
+    format!("{}:v1:sent:{{{client:032x}}}:{id:016x}", store.namespace)
 }
 
 pub(super) fn random_id() -> u64 {

@@ -10,18 +10,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::account::{Account, Desk, Reply, Waiter};
-use super::books::Refusal;
-use super::ledger::Errand;
+use super::account::{Account, AccountState, Reply, Waiter};
+use super::cache::Refusal;
+use super::ledger::Update;
+use super::view::View;
 use super::{Fallback, Ledger, address};
 use crate::clock::Nanos;
 use crate::control::{
     Answer, Change, Context, Control, End, Inquiry, Notice, Pending, Rate, RemoteStatus, Retry,
     Status, Taken, Ticket, Usage, Verdict,
 };
-use crate::store::{Allowance, Count, Extension, Room, Wrapper};
+use crate::store::{Allowance, Count, Extension, Place, Room, Wrapper};
 use crate::sync::MutexGuard;
 use crate::window::{CalendarWindows, Windows};
 
@@ -39,7 +40,7 @@ impl Extension for AccountSlot {
     fn is_idle(&self, now: Nanos) -> bool {
         self.0
             .as_ref()
-            .is_none_or(|it| Arc::strong_count(it) == 1 && it.desk.lock().books.is_idle(now))
+            .is_none_or(|it| Arc::strong_count(it) == 1 && it.state.lock().cache.is_idle(now))
     }
 
     /// With the buckets of its view and its queue, which change while the table is not looking.
@@ -59,23 +60,23 @@ enum Standing<'a> {
 impl Refusal {
     /// For a request that Redis was never asked about.
     fn unasked(now: Nanos) -> Self {
-        Self { retry: Retry::soon(now), is_blameless: true }
+        Self { retry: Retry::soon(now), spares_lock_out: true }
     }
 
     fn verdict(self, cx: &mut Context<'_>) -> Verdict {
-        cx.is_blameless = self.is_blameless;
+        cx.spares_lock_out = self.spares_lock_out;
         Verdict::Refuse(self.retry)
     }
 }
 
-fn errand(change: Change) -> Option<Errand> {
+fn update(change: Change) -> Option<Update> {
     Some(match change {
-        Change::Spend(amount) => Errand::Spend(amount),
-        Change::Credit { amount, .. } => Errand::Credit(amount),
-        Change::Refund(ticket, amount) => Errand::GiveBack(ticket.outer?.get(), amount),
-        Change::Reset => Errand::Reset,
-        Change::Hold { until } => Errand::Hold { until },
-        Change::Release => Errand::Release,
+        Change::Spend(amount) => Update::Spend(amount),
+        Change::Credit { amount, .. } => Update::Credit(amount),
+        Change::Refund(ticket, amount) => Update::GiveBack(ticket.outer?.get(), amount),
+        Change::Reset => Update::Reset,
+        Change::Hold { until } => Update::Hold { until },
+        Change::Release => Update::Release,
     })
 }
 
@@ -93,10 +94,13 @@ impl<W: Windows> Cluster<W> {
         }
     }
 
-    fn desk<'a>(&self, allowance: &'a Allowance<Count>) -> Option<MutexGuard<'a, Desk>> {
-        let mut desk = allowance.extension::<AccountSlot>()?.0.as_ref()?.desk.lock();
-        desk.books.follow(&self.ledger);
-        Some(desk)
+    fn account_state<'a>(
+        &self,
+        allowance: &'a Allowance<Count>,
+    ) -> Option<MutexGuard<'a, AccountState>> {
+        let mut state = allowance.extension::<AccountSlot>()?.0.as_ref()?.state.lock();
+        state.cache.follow(&self.ledger);
+        Some(state)
     }
 
     /// The key's account. Without `room`, one that is new is for this use alone.
@@ -135,14 +139,14 @@ impl<W: Windows> Cluster<W> {
             Fallback::RefuseAll => return Refusal::unasked(cx.now).verdict(cx),
             Fallback::Share => {}
         }
-        let desk = self.desk(allowance).filter(|_| self.counts(cx));
+        let state = self.account_state(allowance).filter(|_| self.counts(cx));
         if let Some(refusal) =
-            desk.and_then(|it| it.books.last_seen_refusal(cx.cost, limit, cx.now))
+            state.and_then(|it| it.cache.last_seen_refusal(cx.cost, limit, cx.now))
         {
             return refusal.verdict(cx);
         }
         self.lower_to_share(cx);
-        cx.is_blameless = cx.limit < limit;
+        cx.spares_lock_out = cx.limit < limit;
         self.local.check(allowance, cx)
     }
 
@@ -180,9 +184,9 @@ impl<W: Windows> Control for Cluster<W> {
         let standing = self.standing(cx);
         let is_revised = match standing {
             Standing::Answered(Reply::Granted(grant)) => {
-                grant.account.desk.lock().books.take_revision()
+                grant.account.state.lock().cache.take_revision()
             }
-            _ => self.desk(allowance).is_some_and(|mut desk| desk.books.take_revision()),
+            _ => self.account_state(allowance).is_some_and(|mut state| state.cache.take_revision()),
         };
         if is_revised {
             self.local.change(allowance, cx, Change::Reset);
@@ -194,6 +198,10 @@ impl<W: Windows> Control for Cluster<W> {
             Standing::Unasked => false,
         };
         let (cost, limit, local) = (cx.cost, cx.limit, self.local.check(allowance, cx));
+        // For a key without room, the replica has only an estimate.
+        if is_granted && cx.place != Place::Own {
+            return Verdict::Admit;
+        }
         if !self.counts(cx) || is_granted {
             return local;
         }
@@ -202,17 +210,19 @@ impl<W: Windows> Control for Cluster<W> {
             return Refusal::unasked(cx.now).verdict(cx);
         }
         // The replica's own count may have been overruled, so it refuses only on fresh word.
-        let Some(mut desk) = self.desk(allowance) else { return Verdict::Admit };
-        let books = &mut desk.books;
+        let Some(mut state) = self.account_state(allowance) else { return Verdict::Admit };
+        let cache = &mut state.cache;
         match local {
             // Redis cuts its buckets elsewhere, so it may be full for longer than the local count.
-            Verdict::Refuse(retry) if books.is_fresh(cx.now) => {
-                let retry = retry.max(Retry::At(books.room_at(cost, limit)));
-                Refusal { retry, is_blameless: books.is_held(cx.now) }.verdict(cx)
+            Verdict::Refuse(retry)
+                if cache.is_fresh(cx.now) && (cache.is_held(cx.now) || !self.ledger.locks_out) =>
+            {
+                let retry = retry.max(Retry::At(cache.room_at(cost, limit)));
+                Refusal { retry, spares_lock_out: cache.is_held(cx.now) }.verdict(cx)
             }
             _ => {
-                books.demand = books.demand.saturating_add(cost);
-                books.refusal(cost, limit, cx.now).map_or(Verdict::Admit, |it| it.verdict(cx))
+                cache.demand = cache.demand.saturating_add(cost);
+                cache.refusal(cost, limit, cx.now).map_or(Verdict::Admit, |it| it.verdict(cx))
             }
         }
     }
@@ -222,8 +232,8 @@ impl<W: Windows> Control for Cluster<W> {
             Standing::Answered(Reply::Granted(grant)) => Some(grant.keep()),
             Standing::Unasked if self.counts(cx) && cx.request.may_wait => {
                 match self
-                    .desk(allowance)
-                    .and_then(|mut it| it.books.spend_lease(cx.cost, cx.limit, cx.now))
+                    .account_state(allowance)
+                    .and_then(|mut it| it.cache.spend_lease(cx.cost, cx.limit, cx.now))
                 {
                     None => return Taken::Later(self.ask(allowance, cx)),
                     leased => leased,
@@ -257,15 +267,15 @@ impl<W: Windows> Control for Cluster<W> {
     fn change(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>, change: Change) {
         self.local.change(allowance, cx, change);
         let has_expired = |time| self.local.has_expired(time, cx.now);
-        let errand = errand(change).filter(
+        let update = update(change).filter(
             |_| !matches!(change, Change::Credit { spent_at, .. } if has_expired(spent_at)),
         );
-        let Some(errand) = errand else { return };
-        self.account(allowance, cx, cx.history.room).tell(|books| {
-            books.limit.0 = cx.limit;
-            books.add_errand(errand);
-            if let Errand::Hold { until } = errand {
-                books.hold(until);
+        let Some(update) = update else { return };
+        self.account(allowance, cx, cx.history.room).tell(|cache| {
+            cache.limit = cx.limit;
+            cache.add_update(update);
+            if let Update::Hold { until } = update {
+                cache.hold(until);
             }
         });
     }
@@ -276,22 +286,37 @@ impl<W: Windows> Control for Cluster<W> {
         cx: &mut Context<'_>,
         inquiry: Inquiry,
     ) -> Option<RemoteStatus> {
-        let (account, ledger) = (self.account(allowance, cx, Room::Nothing), self.ledger.clone());
-        let (limit, varies) = (inquiry.limit.unwrap_or(cx.limit), inquiry.limit.is_none());
-        let first = account.watch(|books| {
-            books.follow(&ledger);
-            books.limit = (limit, inquiry.limit.is_some() && inquiry.change.is_some());
-            inquiry.change.and_then(errand).inspect(|errand| books.add_errand(*errand));
+        if self.ledger.link.health.is_away() {
+            return Some(Box::pin(ready(None)));
+        }
+        // A hold is to be known here even if Redis goes away.
+        let room = if matches!(inquiry.change, Some(Change::Hold { .. })) {
+            cx.history.room
+        } else {
+            Room::Nothing
+        };
+        let (account, ledger) = (self.account(allowance, cx, room), self.ledger.clone());
+        let limit = inquiry.limit.unwrap_or(cx.limit);
+        let first = account.watch(|cache| {
+            cache.follow(&ledger);
+            (cache.limit, cache.is_new_limit) =
+                (limit, inquiry.limit.is_some() && inquiry.change.is_some());
+            inquiry.change.and_then(update).inspect(|update| cache.add_update(*update));
         });
         Some(Box::pin(async move {
-            let (mut view, clock) = (first.await.ok()?, &ledger.link.clock);
+            // It may stand behind other calls, which wait for Redis to come back.
+            let patience = 4 * ledger.link.store.deadline;
+            let shown = move |view: oneshot::Receiver<View>| async move {
+                timeout(patience, view).await.ok()?.ok()
+            };
+            let (mut view, clock) = (shown(first).await?, &ledger.link.clock);
             // Permits that are out on a lease look spent, until their replica gives them back.
             let returned_at = view.leased_until + ledger.lease_length();
             if view.leased_until > 0 && inquiry.change.is_none() && clock.now() < returned_at {
                 sleep(Duration::from_nanos(returned_at.saturating_sub(clock.now()))).await;
-                view = account.watch(|_| {}).await.ok()?;
+                view = shown(account.watch(|_| {})).await?;
             }
-            let usage = view.usage(view.limit.filter(|_| varies).unwrap_or(limit), clock.now());
+            let usage = view.usage(inquiry.limit.or(view.limit).unwrap_or(limit), clock.now());
             Some(Status { usage: Some(usage), held_until: view.held_until, ..Status::default() })
         }))
     }
@@ -302,8 +327,9 @@ impl<W: Windows> Control for Cluster<W> {
 
     fn peek(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<Usage> {
         let is_alone = matches!(self.standing(cx), Standing::Alone);
-        let desk = self.desk(allowance).filter(|desk| !is_alone || desk.books.is_held(cx.now));
-        let shown = desk.map(|mut desk| desk.books.usage(cx.limit, cx.now));
+        let state =
+            self.account_state(allowance).filter(|state| !is_alone || state.cache.is_held(cx.now));
+        let shown = state.map(|mut state| state.cache.usage(cx.limit, cx.now));
         if is_alone {
             self.lower_to_share(cx);
         }

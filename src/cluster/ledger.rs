@@ -3,6 +3,9 @@
 use std::collections::HashSet;
 use std::iter;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::connection::Script;
 use super::view::{Stamp, View};
@@ -19,6 +22,10 @@ static SPREAD_AND_SPEND: LazyLock<Script> =
 /// How many of a rule's addresses from before a reload are kept up.
 const EARLIER_ADDRESSES: usize = 3;
 
+/// How often updates are sent again, and for how long at least. They may be what makes a call fail.
+const DELIVERIES: usize = 3;
+const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+
 /// One version of one rule.
 pub(crate) struct Ledger {
     pub(super) link: Arc<Link>,
@@ -28,6 +35,7 @@ pub(crate) struct Ledger {
     calendar: Option<Calendar>,
     limit_varies: bool,
     pub(super) is_priced: bool,
+    pub(super) locks_out: bool,
     /// Permits that are out on a lease look spent, which must not lock anyone out.
     pub(super) may_lease: bool,
     /// The rule's addresses, and those that it had before a reload. Each is of use until its time.
@@ -38,7 +46,7 @@ pub(crate) struct Ledger {
 
 /// A change to an allowance, which the script makes before it grants anything.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Errand {
+pub(super) enum Update {
     GiveBack(Stamp, u64),
     Spend(u64),
     Credit(u64),
@@ -49,6 +57,8 @@ pub(super) enum Errand {
 
 #[derive(Debug, Default)]
 pub(super) struct Order {
+    /// Redis makes the updates of one order once, however often it is sent.
+    pub(super) id: u64,
     pub(super) limit: u64,
     /// Whether the limit is one that a request or an operator has just brought.
     pub(super) is_new_limit: bool,
@@ -58,7 +68,7 @@ pub(super) struct Order {
     pub(super) waiters: usize,
     pub(super) needed: u64,
     pub(super) wanted: u64,
-    pub(super) errands: Vec<Errand>,
+    pub(super) updates: Vec<Update>,
 }
 
 pub(super) struct Receipt {
@@ -67,7 +77,7 @@ pub(super) struct Receipt {
     pub(super) view: View,
 }
 
-impl Errand {
+impl Update {
     fn words(self, now: Nanos) -> (String, u64) {
         let (word, number) = match self {
             Self::GiveBack(counted_at, permits) => return (counted_at.to_string(), permits),
@@ -111,6 +121,7 @@ impl Ledger {
             calendar: spec.window.calendar(period).ok().flatten(),
             limit_varies: spec.varies(),
             is_priced: spec.cost.is_some(),
+            locks_out: spec.lock_out.is_some(),
             may_lease: !spec.only_failures && spec.lock_out.is_none(),
             addresses: addresses.iter().map(|address| (*address, Nanos::MAX)).collect(),
             spreads_until: 0,
@@ -148,10 +159,26 @@ impl Ledger {
             && !self.is_priced
             && !self.limit_varies
         {
-            let again = Order { errands: Vec::new(), ..*order };
+            let again = Order { updates: Vec::new(), ..*order };
             return self.call(&SPREAD_AND_SPEND, client, &again).await;
         }
         Some(receipt)
+    }
+
+    /// Sends the updates of an order that had no answer again, once Redis is back.
+    pub(super) async fn deliver_later(&self, client: u128, order: Order) {
+        let order = Order { is_new_limit: false, least: 0, needed: 0, wanted: 0, ..order };
+        let deliver = async {
+            for _ in 0..DELIVERIES {
+                self.link.until_connected().await;
+                if self.spend(client, &order).await.is_some() {
+                    break;
+                }
+            }
+        };
+        if !order.updates.is_empty() {
+            let _ = timeout(Duration::from_nanos(self.period).max(LEAST_PATIENCE), deliver).await;
+        }
     }
 
     /// The start of the calendar's window before the one that holds `date`, and the next four starts.
@@ -167,14 +194,14 @@ impl Ledger {
         let asked_at = clock.now();
         let addresses = self.addresses.iter().filter(|(_, until)| asked_at < *until);
         let keys = addresses.map(|(rule, _)| address::key(store, client, *rule));
-        let keys: Vec<String> = keys.chain([address::call_key(store, client)]).collect();
+        let keys: Vec<String> = keys.chain([address::call_key(store, client, order.id)]).collect();
 
         let period = self.period.div_ceil(1000);
         let (bucket, lease) =
             (period / u64::from(Rate::BUCKETS), self.lease_length().div_ceil(1000));
-        let &Order { limit, is_new_limit, least, needed, wanted, ref errands, .. } = order;
+        let &Order { limit, is_new_limit, least, needed, wanted, ref updates, .. } = order;
         let noted = (is_new_limit && self.limit_varies).then_some(("limit", 0));
-        let errands: Vec<_> = errands.iter().map(|errand| errand.words(asked_at)).collect();
+        let updates: Vec<_> = updates.iter().map(|update| update.words(asked_at)).collect();
 
         // Redis's date counts. The second try is for a replica whose own is far from that.
         let mut date = self.calendar.as_ref().map_or(0, |_| clock.date());
@@ -182,7 +209,7 @@ impl Ledger {
             let boundaries = self.boundaries(date);
             let words: Vec<_> = boundaries.iter().map(|time| ("boundary", time)).collect();
             let arguments =
-                (limit, period, bucket, lease, least, needed, wanted, words, noted, &errands);
+                (limit, period, bucket, lease, least, needed, wanted, words, noted, &updates);
             let (then, granted, counted_at, stored): (Stamp, u64, Stamp, Vec<u8>) =
                 self.link.call(script, &keys, &arguments).await?;
             if matches!(boundaries[..], [first, .., last, _] if !(first..last).contains(&then)) {

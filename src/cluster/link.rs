@@ -106,6 +106,10 @@ impl Link {
         })
     }
 
+    pub(super) async fn until_connected(&self) {
+        let _ = self.health.connection.subscribe().wait_for(|it| matches!(it, Some(Some(_)))).await;
+    }
+
     /// A request can run out of time behind another's call, although no call is late. It is then
     /// decided locally, which must not happen unless a fault shows.
     pub(super) fn missed_deadline(&self) {

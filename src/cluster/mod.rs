@@ -1,12 +1,12 @@
 //! One quota for all replicas, kept in Redis.
 //!
-//! A rule's [`control`] decides from its key's [`books`]: a lease of permits, or a
+//! A rule's [`control`] decides from its key's [`cache`]: a lease of permits, or a
 //! recent view of the [`ledger`] that leaves no room. Only otherwise does a request wait, while the
 //! [`account`] asks Redis over the [`link`].
 
 mod account;
 mod address;
-mod books;
+mod cache;
 mod connection;
 mod control;
 mod ledger;

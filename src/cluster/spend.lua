@@ -19,10 +19,10 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
 -- A calendar gives the boundaries around the caller's date, which must be near enough to ours.
-local first_errand, boundaries = 8, nil
-while ARGV[first_errand] == 'boundary' do
+local first_update, boundaries = 8, nil
+while ARGV[first_update] == 'boundary' do
   boundaries = boundaries or {}
-  boundaries[#boundaries + 1], first_errand = tonumber(ARGV[first_errand + 1]), first_errand + 2
+  boundaries[#boundaries + 1], first_update = tonumber(ARGV[first_update + 1]), first_update + 2
 end
 if boundaries and (now < boundaries[1] or now >= boundaries[#boundaries - 1]) then
   return { now, 0, 0, '' }
@@ -80,25 +80,27 @@ local function remove(at, count)
   return count
 end
 
--- What is beyond the limit is given the later time at which it would have been admitted.
+-- What is beyond the limit is given the later time at which it would have been admitted. What is
+-- owed already gets its times anew.
 local function owe(count)
   local most = math.floor(notes[LIMIT] or limit)
   count = math.max(0, math.min(count, MAX_COUNT - used))
-  local debt = most > 0 and math.max(0, count - math.max(0, most - used)) or 0
+  while most > 0 and #lasts > 0 and lasts[#lasts] >= bucket_end(now + lease) do
+    count = count + remove(#lasts, counts[#lasts])
+    lasts[#lasts], counts[#counts] = nil, nil
+  end
+  local debt, periods_ahead = most > 0 and math.max(0, count - math.max(0, most - used)) or 0, 0
   if debt < count then add(now, count - debt) end
-  local function put_off(room, later_periods, part)
-    local time, left = now, used
+  while debt > 0 do
+    local periods = math.max(1, math.floor(math.min(debt / most, periods_ahead / 4)))
+    local part, time, left = math.min(debt, periods * most), now, used
     for at = 1, #lasts do
-      if left <= most - room then break end
+      if left <= math.max(0, most - part) then break end
       time, left = expiry(lasts[at]), left - counts[at]
     end
-    time = time + (later_periods + (boundaries and 0.5 or 0)) * period
-    if part > 0 then add(math.floor(math.min(time, now + LONGEST_DEBT)), part) end
-  end
-  if debt > 0 then
-    local part = math.fmod(debt, most)
-    put_off(most, (debt - part) / most - 1, debt - part)
-    put_off(part, 0, part)
+    time = time + (periods - (boundaries and 0.5 or 1)) * period
+    add(math.floor(math.min(time, now + LONGEST_DEBT)), part)
+    debt, periods_ahead = debt - part, periods_ahead + periods
   end
 end
 
@@ -108,22 +110,23 @@ local function revise()
 end
 
 -- The caller's limit is noted if it came with the request. No note can be zero, so that is a half.
-if least > 0 or ARGV[first_errand] == 'limit' then
+if least > 0 or ARGV[first_update] == 'limit' then
   local noted = nil
-  if ARGV[first_errand] == 'limit' then noted, first_errand = math.max(limit, 0.5), first_errand + 2 end
+  if ARGV[first_update] == 'limit' then noted, first_update = math.max(limit, 0.5), first_update + 2 end
   notes[LIMIT], changed = noted, changed or noted ~= notes[LIMIT]
 end
 
--- A call is sent again if its reply was lost, and must not run its errands twice.
-if #ARGV > first_errand and redis.call('SET', KEYS[#KEYS], '', 'NX', 'EX', 10) then
+-- A call is sent again if its reply was lost, and must not run its updates twice.
+if #ARGV > first_update and redis.call('SET', KEYS[#KEYS], '', 'NX', 'EX', 10) then
   changed = true
-  for arg = first_errand, #ARGV, 2 do
+  for arg = first_update, #ARGV, 2 do
     local word, number = ARGV[arg], tonumber(ARGV[arg + 1])
     if word == 'spend' then
       owe(number)
     elseif word == 'credit' then
       revise()
       for at = #lasts, 1, -1 do number = number - remove(at, number) end
+      owe(0)
     elseif word == 'reset' then
       revise()
       lasts, counts, used = {}, {}, 0
@@ -137,6 +140,7 @@ if #ARGV > first_errand and redis.call('SET', KEYS[#KEYS], '', 'NX', 'EX', 10) t
       for at = 1, #lasts do
         if time <= lasts[at] and bucket_end(time) == bucket_end(lasts[at]) then remove(at, number) end
       end
+      owe(0)
     end
   end
 end
@@ -152,6 +156,7 @@ if least > 0 and room >= least and (notes[HELD] or 0) <= now then
   if leased > 0 then notes[LEASED] = counted_at end
   granted, changed = granted + leased, true
   add(counted_at, granted)
+  owe(0)
 end
 
 local packed, ends = {}, 0

@@ -10,6 +10,13 @@ pub(super) type Stamp = u64;
 /// An operator on another replica can change an allowance, which must show within a second.
 pub(super) const BELIEVED_FOR: Nanos = 3 * SECOND / 4;
 
+// The kinds of note that the script writes for others to read.
+const HIGH_BITS: u32 = 0;
+const HELD: u32 = 1;
+const REVISED: u32 = 2;
+const LEASED: u32 = 4;
+const LIMIT: u32 = 5;
+
 /// A view's buckets are kept by the time at which they expire.
 const BY_EXPIRY: Span = Span::new(0, 1, Expiry::LastEvent);
 
@@ -53,11 +60,11 @@ impl View {
                     newest = value;
                     view.buckets.add(&BY_EXPIRY, local(expiry(newest)), count.into());
                 }
-                0 => view.buckets.add(&BY_EXPIRY, local(expiry(newest)), value << 32),
-                1 => view.held_until = local(value),
-                2 => view.revision = value,
-                4 => view.leased_until = local(value),
-                5 => view.limit = Some(value),
+                HIGH_BITS => view.buckets.add(&BY_EXPIRY, local(expiry(newest)), value << 32),
+                HELD => view.held_until = local(value),
+                REVISED => view.revision = value,
+                LEASED => view.leased_until = local(value),
+                LIMIT => view.limit = Some(value),
                 _ => {}
             }
         }

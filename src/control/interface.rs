@@ -31,9 +31,6 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
     /// Makes the part of a change that concerns the control's own state.
     fn change(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>, _: Change) {}
 
-    /// Has the state show as much spent under the second limit as it did under the first.
-    fn change_limit(&self, _: &mut Self::State, _: [u64; 2], _now: Nanos) {}
-
     /// Passes an inquiry on, if the allowance is kept elsewhere.
     fn inquire(
         &self,
@@ -113,10 +110,12 @@ pub(crate) struct Context<'a> {
     /// The rule's limit for this request, less what is lent. A wrapper may lower it.
     pub(crate) limit: u64,
     pub(crate) cost: u64,
+    /// The key's last limit and its new one, if they differ. A control that adapts its state takes this.
+    pub(crate) limit_change: Option<[u64; 2]>,
     /// Whether some of the cost may have to be given back, which takes a ticket.
     pub(crate) wants_ticket: bool,
     /// Set with a refusal that is not for going over the limit, and so locks nobody out.
-    pub(crate) is_blameless: bool,
+    pub(crate) spares_lock_out: bool,
     /// Whether most of this thread's requests to the rule are for this allowance.
     pub(crate) is_hot: bool,
     /// Whether a wrapper decides without its store, once it has looked. `take` must agree with `check`.

@@ -129,6 +129,25 @@ impl Pace {
         now as Time - ((filling_for as f64 * slowdown).ceil() as Time).min(LONG)
     }
 
+    /// The same, and such that as much has been taken from it as under the key's last limit.
+    #[inline]
+    fn carried_over(
+        &self,
+        schedule: &Schedule,
+        limit_change: Option<[u64; 2]>,
+        now: Nanos,
+    ) -> Time {
+        let empty_at = self.empty_at(schedule, now);
+        let Some(limits @ [old, new]) = limit_change else { return empty_at };
+        // Turns that were promised stay as they are, so this is only for a bucket.
+        let depths =
+            limits.map(|limit| Some(self.depth(self.size(limit).filter(|_| limit > 0)?, limit)));
+        let [Some(old_depth), Some(new_depth)] = depths else { return empty_at };
+        let to_fill = (empty_at + old_depth - now as Time).max(0) as u128;
+        now as Time + (to_fill * u128::from(old) / u128::from(new)).min(LONG as u128) as Time
+            - new_depth
+    }
+
     /// When a request may start.
     #[inline]
     fn turn(&self, schedule: &Schedule, cost: u64, limit: u64, now: Nanos) -> Time {
@@ -198,8 +217,10 @@ impl Control for Pace {
     fn check(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Verdict {
         let (cost, now) = (cx.cost, cx.now);
         // From the first request after a reload, the bucket fills at the new rate.
-        **schedule =
-            Schedule { empty_at: self.empty_at(schedule, now), permit_time: self.permit_time };
+        **schedule = Schedule {
+            empty_at: self.carried_over(schedule, cx.limit_change.take(), now),
+            permit_time: self.permit_time,
+        };
         if cx.limit == 0 || self.size(cx.limit).is_some_and(|size| cost > size) {
             return Verdict::Refuse(Retry::Never);
         }
@@ -254,7 +275,7 @@ impl Control for Pace {
         let (now, limit) = (cx.now as Time, cx.limit.max(1));
         let time = |permits| self.refill_time(permits, limit);
         let depth = self.size(limit).map_or(0, |size| self.depth(size, limit));
-        let empty_at = self.empty_at(schedule, cx.now);
+        let empty_at = self.carried_over(schedule, cx.limit_change.take(), cx.now);
         let empty_at = match change {
             Change::Spend(amount) => {
                 (empty_at.max(now - depth) + time(amount)).min(now + LONGEST_DEBT as Time)
@@ -269,21 +290,9 @@ impl Control for Pace {
                 empty_at - time(amount).min(full_at - now).max(0)
             }
             Change::Reset => -LONG,
-            _ => return,
+            _ => empty_at,
         };
         **schedule = Schedule { empty_at: empty_at.max(-LONG), permit_time: self.permit_time };
-    }
-
-    /// Turns that were promised stay as they are, so this is only for a bucket.
-    fn change_limit(&self, schedule: &mut Schedule, limits @ [old, new]: [u64; 2], now: Nanos) {
-        let depths =
-            limits.map(|limit| Some(self.depth(self.size(limit).filter(|_| limit > 0)?, limit)));
-        let [Some(old_depth), Some(new_depth)] = depths else { return };
-        let to_fill = (self.empty_at(schedule, now) + old_depth - now as Time).max(0);
-        let to_fill =
-            (to_fill as u128 * u128::from(old) / u128::from(new)).min(LONG as u128) as Time;
-        *schedule =
-            Schedule { empty_at: now as Time + to_fill - new_depth, permit_time: self.permit_time };
     }
 
     /// Counts the places in the queue as well as the bucket.
@@ -296,7 +305,9 @@ impl Control for Pace {
         let permits_in =
             |time: Time| (i128::from(time) * i128::from(limit)).div_euclid(self.period.into());
         let places = (i128::from(size) + permits_in(self.max_wait as Time)).min(MAX_AMOUNT.into());
-        let empty_at = self.empty_at(schedule, now).max(now as Time - self.depth(size, limit));
+        let empty_at = self
+            .carried_over(schedule, cx.limit_change, now)
+            .max(now as Time - self.depth(size, limit));
         let refilled = (now + self.max_wait) as Time - empty_at;
         let used = (places - permits_in(refilled)).clamp(0, MAX_AMOUNT.into()) as u64;
         let left = (places as u64).saturating_sub(used);

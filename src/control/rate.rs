@@ -117,7 +117,7 @@ impl<W: Windows> Control for Rate<W> {
     #[inline(always)]
     fn take(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Taken {
         let (span, now) = self.windows.at(cx.now);
-        count.add(cx.history, span.borrow(), now, cx.cost);
+        count.admit(cx.history, span.borrow(), now, cx.cost, cx.limit);
         Taken::Now(if self.only_failures {
             Some(Ticket::new(Stage::Final, now))
         } else {
@@ -139,16 +139,22 @@ impl<W: Windows> Control for Rate<W> {
 
     #[inline]
     fn change(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>, change: Change) {
-        self.at(cx.now, |span, now| match change {
-            Change::Spend(amount) => count.owe(cx.history, span, now, amount, cx.limit),
-            Change::Credit { amount, spent_at } if !self.has_expired(spent_at, cx.now) => {
-                count.remove_newest(cx.history, span, now, amount);
+        self.at(cx.now, |span, now| {
+            match change {
+                Change::Spend(amount) => return count.owe(cx.history, span, now, amount, cx.limit),
+                Change::Credit { amount, spent_at } if !self.has_expired(spent_at, cx.now) => {
+                    count.remove_newest(cx.history, span, now, amount)
+                }
+                Change::Refund(ticket, amount) => {
+                    count.remove(cx.history, span, [ticket.value, now], amount)
+                }
+                Change::Reset => **count = Count::default(),
+                _ => return,
             }
-            Change::Refund(ticket, amount) => {
-                count.remove(cx.history, span, [ticket.value, now], amount)
+            // A debt moves up into the room that has come free.
+            if count.newest().last > now {
+                count.owe(cx.history, span, now, 0, cx.limit);
             }
-            Change::Reset => **count = Count::default(),
-            _ => {}
         });
     }
 

@@ -9,6 +9,7 @@ use crate::clock::{Nanos, SECOND};
 use crate::window::{Span, Tally};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(crate) enum Verdict {
     Admit,
     WaitUntil(Nanos),

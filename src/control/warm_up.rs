@@ -108,10 +108,6 @@ impl<C: Control> Control for WarmUp<C> {
         self.inner.change(it, cx, change);
     }
 
-    fn change_limit(&self, state: &mut C::State, limits: [u64; 2], now: Nanos) {
-        self.inner.change_limit(state, limits, now);
-    }
-
     fn peek(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Option<Usage> {
         let mut warmth: Warmth = allowance.extension().copied().unwrap_or_default();
         cx.lower_limit(self.limit(&mut warmth, cx.limit, cx.now));

@@ -39,6 +39,8 @@ pub(super) struct ActiveRule {
     pub(super) has_matched: Arc<[Flag; 2]>,
     pub(super) selector: Selector,
     pub(super) gate: Arc<dyn Gate>,
+    /// Whether a later version has taken over its table.
+    pub(super) is_replaced: Flag,
     pub(super) state: Arc<RuleState>,
     pub(super) ledger: Option<Arc<Ledger>>,
     pub(super) events: Arc<EventBus>,

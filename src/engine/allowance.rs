@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::AllowanceErrorKind::{InvalidKey, Unavailable, Unsupported};
@@ -58,7 +59,7 @@ pub struct AllowanceStatus {
     /// What could be spent now, which is nothing during a hold.
     pub remaining: u64,
     /// How long until `remaining` next goes up, or a calendar's window ends. Otherwise it is zero.
-    pub reset: Duration,
+    pub resets_in: Duration,
     /// What is left of a hold.
     pub held_for: Option<Duration>,
     /// For a breaker, its state. It is open during a hold.
@@ -84,7 +85,7 @@ impl AllowanceHandle {
 
     /// Goes by this limit, for a rule that takes its [amount](crate::Limit::amount) from requests.
     /// The rule forgets a key's limit along with its counts, and knows of no change of plan before
-    /// the next request.
+    /// the next request. A change goes on to note this one as the last. Other rules ignore it.
     pub fn amount(self, amount: u64) -> Self {
         Self { amount: Some(amount.min(MAX_AMOUNT)), ..self }
     }
@@ -120,10 +121,10 @@ impl AllowanceHandle {
     /// # Errors
     ///
     /// As for [`reset`](Self::reset), or if the rule is no rate.
-    pub async fn adjust(&self, used: i64) -> Result<AllowanceStatus, AllowanceError> {
-        let amount = used.unsigned_abs().min(MAX_AMOUNT);
+    pub async fn adjust(&self, by: i64) -> Result<AllowanceStatus, AllowanceError> {
+        let amount = by.unsigned_abs().min(MAX_AMOUNT);
         self.inquire(|now| {
-            Some(if used < 0 {
+            Some(if by < 0 {
                 Change::Credit { amount, spent_at: now }
             } else {
                 Change::Spend(amount)
@@ -232,7 +233,7 @@ impl AllowanceHandle {
         Some(match key {
             Key::ClientIp => Value::Address {
                 address: str::from_utf8(text).ok()?.trim().parse::<IpAddr>().ok()?.into(),
-                ipv6_prefix: self.sentinel.0.provided.lock().ipv6_prefix,
+                ipv6_prefix: self.sentinel.0.ipv6_prefix.load(Relaxed),
             },
             Key::Header(_) => Value::Text(text.trim_ascii()),
             _ => Value::Text(text),
@@ -265,7 +266,7 @@ impl AllowanceStatus {
             limit: usage.limit,
             used: usage.used,
             remaining: if is_held { 0 } else { usage.remaining() },
-            reset: until(if is_held && usage.remaining() > 0 {
+            resets_in: until(if is_held && usage.remaining() > 0 {
                 held_until
             } else {
                 usage.frees_at.max(held_until)

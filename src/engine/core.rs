@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
@@ -37,6 +37,8 @@ pub(super) struct Engine {
     /// Locked for the whole of a reload.
     pub(super) provided: Mutex<Provided>,
     pub(super) reload_failures: AtomicU64,
+    /// How many bits of an IPv6 address make a client for the layers.
+    pub(super) ipv6_prefix: AtomicU8,
     #[cfg(feature = "state")]
     pub(super) state_file: Option<super::state::StateFile>,
 }
@@ -51,8 +53,7 @@ struct SweepTurn {
 /// What the application has provided, which any rules must make do with.
 pub(super) struct Provided {
     pub(super) inputs: HashSet<Input>,
-    /// How many bits of an IPv6 address make a client for the layers.
-    pub(super) ipv6_prefix: u8,
+
     can_wait: bool,
     /// Kept so that a reload frees it, and not whichever request lets go of it last.
     replaced: Option<Arc<RuleSet>>,
@@ -68,12 +69,7 @@ pub(crate) struct Undecided {
 
 impl Provided {
     pub(super) fn new(inputs: Vec<Input>) -> Self {
-        Self {
-            inputs: inputs.into_iter().collect(),
-            ipv6_prefix: DEFAULT_IPV6_PREFIX,
-            can_wait: true,
-            replaced: None,
-        }
+        Self { inputs: inputs.into_iter().collect(), can_wait: true, replaced: None }
     }
 
     fn check<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<(), RuleError> {
@@ -102,6 +98,7 @@ impl Engine {
             sweep_turn,
             provided,
             reload_failures,
+            ipv6_prefix: DEFAULT_IPV6_PREFIX.into(),
             #[cfg(feature = "state")]
             state_file: None,
         }
@@ -286,6 +283,9 @@ impl Engine {
         for active in &new.rules {
             if let Some(before) = before.get(&active.state.rank) {
                 before.gate.hand_over(&*active.gate, self.now());
+                *active.state.latest.lock() =
+                    Some((Arc::downgrade(&active.gate), active.selector.limit));
+                before.is_replaced.raise();
             }
         }
         #[cfg(feature = "state")]

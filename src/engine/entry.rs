@@ -200,7 +200,7 @@ impl Entry {
         &mut self,
         key_values: impl IntoIterator<Item = (u16, KeyValue)>,
     ) {
-        if let Some(extras) = &mut self.held.extras {
+        if let Some(extras) = self.held.extras.as_mut() {
             extras.key_values.extend(key_values);
         }
     }

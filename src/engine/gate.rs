@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::chain::{Chain, Gate, Step};
 use super::permits::{Claim, Permit, Reservation};
+use super::relief::Relief;
 use crate::clock::Nanos;
 use crate::control::{
     Change, Context, Control, End, Notice, Request, Retry, Stage, Taken, Ticket, Usage, Verdict,
@@ -82,11 +83,11 @@ impl<C: Control> ControlGate<C> {
         Visit { allowance, history, loans, now, place }: Visit<'a, C::State>,
     ) -> Locked<'a, C> {
         let (Claim { limit, cost, step, .. }, wants_ticket) = (*claim, request.revocable);
-        let (is_hot, is_alone, is_blameless, notice) = Default::default();
+        let (is_hot, is_alone, spares_lock_out, limit_change, notice) = Default::default();
         #[rustfmt::skip]
 let cx = Context {
-            request, now, limit, cost, wants_ticket, is_blameless, is_hot, is_alone, place, history,
-            step, notice,
+            request, now, limit, cost, wants_ticket, spares_lock_out, is_hot, is_alone, place, history,
+            step, limit_change, notice,
         };
         Locked { control: &self.control, claim, allowance, loans, cx }
     }
@@ -96,16 +97,32 @@ let cx = Context {
         &Claim { key, limit, in_overflow, .. }: &Claim,
         now: Nanos,
     ) -> Lookup {
-        Lookup { key, limit, now, max_keys: self.max_keys, in_overflow }
+        Lookup {
+            key,
+            limit,
+            noted_limit: self.noted(limit),
+            now,
+            max_keys: self.max_keys,
+            in_overflow,
+        }
     }
 
-    /// Carries what a key has spent over to the limit that it has now.
+    /// A key's limit, if that has to be kept with its allowance.
     #[inline]
-    pub(super) fn follow_limit(&self, allowance: &mut Allowance<C::State>, limit: u64, now: Nanos) {
-        let last = allowance.last_limit().unwrap_or(self.limit);
-        if self.limit_varies && last != limit {
-            self.control.change_limit(allowance, [last, limit], now);
-            allowance.set_last_limit((limit != self.limit).then_some(limit));
+    fn noted(&self, limit: u64) -> Option<u64> {
+        (self.limit_varies && limit != self.limit).then_some(limit)
+    }
+
+    /// Tells the control of a key's new limit, and keeps that unless this is only a look. A limit of 0
+    /// says nothing of how much the key has spent.
+    #[inline]
+    pub(super) fn follow_limit(&self, locked: &mut Locked<'_, C>, limit: u64, is_kept: bool) {
+        let last = locked.allowance.last_limit().unwrap_or(self.limit);
+        if self.limit_varies && last != limit && limit > 0 {
+            locked.cx.limit_change = Some([last, limit]);
+            if is_kept {
+                locked.allowance.set_last_limit(self.noted(limit));
+            }
         }
     }
 
@@ -135,7 +152,7 @@ let cx = Context {
         let mut until = allowance.held_until();
         if let (Verdict::Refuse(Retry::At(_)), Some(time)) = (verdict, self.lock_out)
             && until <= cx.now
-            && !cx.is_blameless
+            && !cx.spares_lock_out
         {
             until = cx.now + time;
             self.apply_to(allowance, cx, Change::Hold { until });
@@ -227,7 +244,7 @@ let cx = Context {
                 || !loan.holds_for(self.terms(claim), now)
         });
         if self.limit_varies {
-            self.follow_limit(locked.allowance, claim.limit, now);
+            self.follow_limit(&mut locked, claim.limit, true);
         }
         let mut verdict = loop {
             locked.cx.limit = claim.limit.saturating_sub(lent);
@@ -258,7 +275,9 @@ let cx = Context {
                 chain.extras().reservations.push(Reservation {
                     claim: *claim,
                     ticket,
-                    excess: (0, now),
+                    excess: 0,
+                    spent_at: now,
+                    resets: Relief::resets(allowance),
                 });
             }
             match taken {

@@ -4,38 +4,44 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::gate::{ControlGate, Locked, NO_RESOURCE};
-use super::permits::Claim;
+use super::permits::{Claim, Reservation};
+use super::relief::Relief;
 use super::upkeep::{Finding, Upkeep};
 use crate::clock::Nanos;
-use crate::control::{BreakerState, Change, Control, Inquiry, Request, Status};
-use crate::store::{Allowance, COMMON_KEY, Extension, Lookup, Place, Room, SWEEP_EVERY, Spent};
+use crate::control::{BreakerState, Change, Context, Control, Inquiry, Request, Status};
+use crate::store::{Allowance, COMMON_KEY, Lookup, Place, SWEEP_EVERY, Spent};
 #[cfg(feature = "state")]
 use crate::store::{SavedKey, SavedTable};
 use crate::window::{CalendarWindows, Span, is_too_coarse};
 
-/// Keeps a key in the table for as long as the overflow would give it back what was forgiven.
-#[derive(Default)]
-struct KeptUntil(Nanos);
-
-impl Extension for KeptUntil {
-    fn is_idle(&self, now: Nanos) -> bool {
-        self.0 <= now
-    }
-}
-
 impl<C: Control> ControlGate<C> {
     fn apply(&self, locked: &mut Locked<'_, C>, change: Change) -> Spent {
         locked.recall(|_, _| true);
-        self.apply_to(locked.allowance, &mut locked.cx, change);
+        let Locked { allowance, cx, .. } = locked;
+        self.apply_to(allowance, cx, change);
+        if let Change::Spend(_) = change {
+            self.hold_for_debt(allowance, cx);
+        }
         Spent { for_good: if let Change::Spend(amount) = change { amount } else { 0 }, reserved: 0 }
     }
 
-    /// Settles on the limit that an inquiry goes by. The key's own is to be put back afterwards.
-    fn assume_limit(&self, locked: &mut Locked<'_, C>, limit: Option<u64>) -> Option<u64> {
+    /// An estimate can't keep a debt's times, so a key without room is held until that is paid.
+    fn hold_for_debt(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) {
+        if matches!(cx.place, Place::Counted { .. })
+            && !C::KEEPS_HOLDS
+            && let Some(usage) = self.control.peek(allowance, cx).filter(|it| it.used > it.limit)
+        {
+            allowance.hold(usage.frees_at);
+        }
+    }
+
+    /// Goes by `limit`, or else by the key's last one, or else by the claim's.
+    fn assume_limit(&self, locked: &mut Locked<'_, C>, limit: Option<u64>, is_kept: bool) {
         let last = locked.allowance.last_limit().filter(|_| self.limit_varies);
-        locked.cx.limit = limit.or(last).unwrap_or(locked.cx.limit);
-        self.follow_limit(locked.allowance, locked.cx.limit, locked.cx.now);
-        last
+        let is_known = self.limit_varies && !self.control.is_idle(locked.allowance, locked.cx.now);
+        locked.cx.limit =
+            limit.or(last).or(is_known.then_some(self.limit)).unwrap_or(locked.cx.limit);
+        self.follow_limit(locked, locked.cx.limit, is_kept);
     }
 
     fn status_of(&self, locked: &mut Locked<'_, C>) -> Status {
@@ -79,13 +85,18 @@ impl<C: Control> ControlGate<C> {
             if !is_made {
                 return Spent::default();
             }
-            if relieves
-                && request.now < overflows_until
-                && let Some(kept) = locked.allowance.extend(Room::Plenty)
-            {
-                *kept = KeptUntil(overflows_until);
+            // The reservations from before a reset could be refunded for a period more.
+            let has_reservations = self.follows_up && matches!(change, Change::Reset);
+            let memory = self
+                .control
+                .counting(request.now)
+                .filter(|_| has_reservations)
+                .map(|it| request.now + it.period);
+            let until = memory.unwrap_or(0).max(overflows_until);
+            if relieves && request.now < until {
+                Relief::mark(locked.allowance, until, has_reservations);
             }
-            self.assume_limit(&mut locked, limit);
+            self.assume_limit(&mut locked, limit, true);
             self.apply(&mut locked, change)
         });
         is_made
@@ -93,24 +104,39 @@ impl<C: Control> ControlGate<C> {
 }
 
 impl<C: Control> Upkeep for ControlGate<C> {
-    fn change(&self, claim: &Claim, request: &Request<'_>, change: Change) {
+    fn change(
+        &self,
+        &Reservation { ref claim, resets, .. }: &Reservation,
+        request: &Request<'_>,
+        change: Change,
+    ) {
         // What is given back goes to where it was taken, and all else to where the key is now.
         let in_overflow = claim.in_overflow && matches!(change, Change::Refund(..));
         self.lock(&Claim { in_overflow, ..*claim }, request, |mut locked| {
-            self.assume_limit(&mut locked, None);
+            let was_reset = ![0, resets].contains(&Relief::resets(locked.allowance));
+            if was_reset && matches!(change, Change::Refund(..) | Change::Credit { .. }) {
+                return Spent::default();
+            }
+            self.assume_limit(&mut locked, None, true);
             self.apply(&mut locked, change)
         });
     }
 
     fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding {
         let mut remote = None;
-        self.look(claim, request, |mut it| {
+        let mut pass_on = |mut it: Locked<'_, C>| {
             remote = self.control.inquire(it.allowance, &mut it.cx, inquiry);
-            // There may be one from before the rule was kept elsewhere.
+            // There may be a hold from before the rule was kept elsewhere.
             if remote.is_some() && matches!(inquiry.change, Some(Change::Release | Change::Reset)) {
                 it.allowance.release();
             }
-        });
+            Spent::default()
+        };
+        match inquiry.change {
+            _ if !C::KEEPS_HOLDS => {}
+            Some(Change::Hold { .. }) => _ = self.lock(claim, request, pass_on),
+            _ => self.look(claim, request, |it| _ = pass_on(it)),
+        }
         if let Some(status) = remote {
             return Finding::Elsewhere(status);
         }
@@ -119,9 +145,8 @@ impl<C: Control> Upkeep for ControlGate<C> {
         }
         let mut status = Status::default();
         self.look(claim, request, |mut locked| {
-            let last = self.assume_limit(&mut locked, inquiry.limit);
+            self.assume_limit(&mut locked, inquiry.limit, false);
             status = self.status_of(&mut locked);
-            self.follow_limit(locked.allowance, last.unwrap_or(self.limit), locked.cx.now);
         });
         Finding::Here(status)
     }
@@ -184,10 +209,14 @@ impl<C: Control> Upkeep for ControlGate<C> {
         let coarse = rate.filter(|old| self.rate(now).is_some_and(|own| is_too_coarse(*old, own)));
         let request = Request::new(now, NO_RESOURCE);
         self.table.restore_overflow(saved);
+        let overflows_until = self.table.overflows_until();
         for SavedKey { key, held_until, last_limit, state } in saved.keys() {
             let last_limit = last_limit.filter(|_| self.limit_varies);
             let claim = Claim::new(key, last_limit.unwrap_or(self.limit), 0, 0);
-            self.lock(&claim, &request, |Locked { allowance, mut cx, .. }| {
+            // As many as an operator can have let in.
+            let lookup = Lookup { max_keys: 2 * self.max_keys, ..self.lookup(&claim, now) };
+            self.table.visit(&self.control, &lookup, &mut |visit| {
+                let Locked { allowance, mut cx, .. } = self.locked(&claim, &request, visit);
                 self.control.restore(
                     allowance,
                     cx.history,
@@ -198,7 +227,11 @@ impl<C: Control> Upkeep for ControlGate<C> {
                 allowance.release();
                 allowance.hold(if now < held_until { held_until } else { 0 });
                 allowance.set_last_limit(last_limit);
+                if now < overflows_until && self.control.is_idle(allowance, cx.now) {
+                    Relief::mark(allowance, overflows_until, false);
+                }
                 // The table may have less room than it had.
+                self.hold_for_debt(allowance, &mut cx);
                 let usage = (cx.place != Place::Own)
                     .then(|| self.control.peek(allowance, &mut cx))
                     .flatten();

@@ -25,6 +25,7 @@ mod plan_cache;
 mod quota;
 mod recent;
 mod registry;
+mod relief;
 mod reload;
 mod reservations;
 mod rule_set;

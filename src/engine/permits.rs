@@ -7,6 +7,7 @@ use thread_local::ThreadLocal;
 
 use crate::clock::Nanos;
 use crate::control::{Pending, Stage, Ticket, Usage};
+use crate::rare::Rare;
 use crate::rule::KeyValue;
 
 const MAX_SPARES: usize = 256;
@@ -36,8 +37,11 @@ pub(super) struct Reservation {
     /// Its cost is what is left of the estimate.
     pub(super) claim: Claim,
     pub(super) ticket: Option<Ticket>,
-    /// What has been spent on top of the estimate, and when the last of it was.
-    pub(super) excess: (u64, Nanos),
+    /// What has been spent on top of the estimate, and when the first of it was.
+    pub(super) excess: u64,
+    pub(super) spent_at: Nanos,
+    /// How often the allowance had been reset.
+    pub(super) resets: u32,
 }
 
 /// Something that a request has taken and must report back on.
@@ -46,7 +50,7 @@ pub(super) type Permit = (Claim, Ticket);
 #[derive(Default)]
 pub(super) struct Permits {
     first: First,
-    pub(super) extras: Option<Box<Extras>>,
+    pub(super) extras: Rare<Box<Extras>>,
 }
 
 /// The first thing that a request gets, which for most is the only one.
@@ -82,7 +86,10 @@ impl Permits {
     /// Nothing but the quota, if any, of a plan's only step.
     #[inline(always)]
     pub(super) fn only(quota: Option<Usage>) -> Self {
-        Self { first: quota.map_or(First::Nothing, |it| First::Quota((0, it))), extras: None }
+        Self {
+            first: quota.map_or(First::Nothing, |it| First::Quota((0, it))),
+            extras: Rare::default(),
+        }
     }
 
     /// Whether there is nothing to give back.

@@ -29,6 +29,7 @@ pub(super) struct Plan {
 
 /// The requests to a route that match the same rules as its template. For others, the path decides.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum HoldsFor {
     AllPaths,
     /// Those whose path has [one reading](PathView::may_differ).

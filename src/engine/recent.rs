@@ -36,10 +36,12 @@ impl Fingerprint {
             Name::Path(text) => (2, text.as_bytes()),
         };
         let shape = (text.len() as u64) << 2 | kind;
-        let middle = text.get(text.len().wrapping_sub(8) / 2..).and_then(<[u8]>::first_chunk);
-        let words = match (text.first_chunk(), middle, text.last_chunk()) {
-            (Some(a), Some(b), Some(c)) => [*a, *b, *c].map(u64::from_le_bytes),
-            _ => [text.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), 0, 0],
+        let words = match text.first_chunk().zip(text.last_chunk()) {
+            Some((first, last)) => {
+                let middle = text[(text.len() - 8) / 2..].first_chunk().unwrap_or(last);
+                [*first, *middle, *last].map(u64::from_le_bytes)
+            }
+            None => [text.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), 0, 0],
         };
         (Self([words[0], words[1], words[2], shape]), text)
     }
@@ -57,9 +59,12 @@ impl Recent {
     pub(super) fn get(&self, name: Name<'_>) -> Option<&Arc<Plan>> {
         let (print @ Fingerprint([a, b, c, d]), text) = Fingerprint::of(name);
         let Slot { print: Fingerprint(known), plan, long_name } = &self.0[print.slot()];
-        let is_same = (known[0] ^ a) | (known[1] ^ b) | (known[2] ^ c) | (known[3] ^ d) == 0
-            && (text.len() <= Fingerprint::COVERS || long_name == text);
-        plan.as_ref().filter(|_| is_same)
+        if (known[0] ^ a) | (known[1] ^ b) | (known[2] ^ c) | (known[3] ^ d) != 0
+            || text.len() > Fingerprint::COVERS && long_name != text
+        {
+            return None;
+        }
+        plan.as_ref()
     }
 
     pub(super) fn put(&mut self, name: Name<'_>, plan: &Arc<Plan>) {

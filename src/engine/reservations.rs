@@ -78,12 +78,12 @@ impl Entry {
     /// Holds the allowances of the rules that obey `Retry-After`.
     pub(crate) fn retry_after(&self, wait: Duration) {
         let Some(extras) = self.held.extras.as_deref().filter(|_| !wait.is_zero()) else { return };
-        for Reservation { claim, .. } in &extras.reservations {
+        for reservation @ Reservation { claim, .. } in &extras.reservations {
             if let Some(cap) = self.plan.rule(claim.step).rule.scope.obey_retry_after {
                 let (now, time) = (self.clock().now(), nanos(wait.min(cap)));
                 change(
                     &self.plan,
-                    claim,
+                    reservation,
                     &extras.key_values,
                     now,
                     Change::Hold { until: now + time },
@@ -94,9 +94,29 @@ impl Entry {
     }
 }
 
-fn change(plan: &Plan, claim: &Claim, key_values: &[(u16, KeyValue)], now: Nanos, change: Change) {
+fn change(
+    plan: &Plan,
+    reservation: &Reservation,
+    key_values: &[(u16, KeyValue)],
+    now: Nanos,
+    change: Change,
+) {
     let request = Request { key_values, ..Request::new(now, plan.resource_id()) };
-    plan.steps.list[usize::from(claim.step)].gate.change(claim, &request, change);
+    let (active, claim) = (plan.rule(reservation.claim.step), reservation.claim);
+    // A long request may have outlived its version of the rule.
+    let latest =
+        active.is_replaced.is_raised().then(|| active.state.latest.lock().clone()).flatten();
+    match latest.and_then(|(gate, amount)| Some((gate.upgrade()?, amount))) {
+        Some((gate, amount)) => {
+            let limit = if claim.limit == active.selector.limit { amount } else { claim.limit };
+            gate.change(
+                &Reservation { claim: Claim { limit, ..claim }, ..*reservation },
+                &request,
+                change,
+            );
+        }
+        None => active.gate.change(reservation, &request, change),
+    }
 }
 
 fn settle(
@@ -107,22 +127,20 @@ fn settle(
     actual: u64,
 ) {
     let (now, actual) = (plan.steps.clock.now(), actual.min(MAX_AMOUNT));
-    for Reservation { claim, ticket, excess: (excess, spent_at) } in list {
-        if plan.rule(claim.step).rule.cost() != Some(number) {
-            continue;
+    for it in list.iter_mut().filter(|it| plan.rule(it.claim.step).rule.cost() == Some(number)) {
+        let (estimate, reservation) = (it.claim.cost, *it);
+        let apply = |each| change(plan, &reservation, key_values, now, each);
+        let (within, beyond) = (actual.min(estimate), actual.saturating_sub(estimate));
+        if beyond > it.excess {
+            apply(Change::Spend(beyond - it.excess));
+            it.spent_at = if it.excess == 0 { now } else { it.spent_at };
+        } else if beyond < it.excess {
+            apply(Change::Credit { amount: it.excess - beyond, spent_at: it.spent_at });
         }
-        let apply = |it| change(plan, claim, key_values, now, it);
-        let (within, beyond) = (actual.min(claim.cost), actual.saturating_sub(claim.cost));
-        if beyond > *excess {
-            apply(Change::Spend(beyond - *excess));
-            *spent_at = now;
-        } else if beyond < *excess {
-            apply(Change::Credit { amount: *excess - beyond, spent_at: *spent_at });
+        if let Some(ticket) = it.ticket.filter(|_| within < estimate) {
+            apply(Change::Refund(ticket, estimate - within));
         }
-        if let Some(ticket) = ticket.filter(|_| within < claim.cost) {
-            apply(Change::Refund(ticket, claim.cost - within));
-        }
-        (claim.cost, *excess) = (within, beyond);
+        (it.claim.cost, it.excess) = (within, beyond);
     }
 }
 

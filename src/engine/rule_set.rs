@@ -9,7 +9,7 @@ use super::events::EventBus;
 use super::hasher::KeyHasher;
 use super::inherit::predecessors;
 use super::matcher::Matcher;
-use super::rule_state::RuleState;
+use super::rule_state::{Flag, RuleState};
 use super::selector::Selector;
 use super::setup::Setup;
 use crate::clock::{Clock, Nanos, SECOND, nanos};
@@ -124,6 +124,7 @@ impl RuleSet {
                 selector: Selector::new(&rule, &self.key_hasher).map_err(blame)?,
                 gate: setup.gate().map_err(blame)?,
                 algorithm: algorithms[index],
+                is_replaced: Flag::default(),
                 state: same.map_or_else(new_state, |it| it.state.clone()),
                 has_matched: earlier.map(|it| it.has_matched(&patterns)).unwrap_or_default(),
                 events: services.events.clone(),

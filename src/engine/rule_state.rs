@@ -1,9 +1,11 @@
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
+use super::chain::Gate;
 use crate::per_thread::PerThread;
 use crate::store::Batch;
+use crate::sync::Mutex;
 use crate::throttle::Throttle;
 
 /// What a rule keeps through a reload, beside its table.
@@ -12,6 +14,8 @@ pub(super) struct RuleState {
     /// The rule's place in the order of locks. The written order would not do: during a reload,
     /// threads follow two lists at once.
     pub(super) rank: (u64, usize),
+    /// The gate of the version in force, and its amount.
+    pub(super) latest: Mutex<Option<(Weak<dyn Gate>, u64)>>,
     pub(super) batches: PerThread<Batch>,
     pub(super) counts: Arc<PerThread<RuleCounts>>,
     pub(super) has_seen_keys: Flag,

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::core::{Engine, Undecided};
 use super::{Attributes, Blocked, BreakerEvents, Call, DiagnosticKind, Entry, Event, Events};
@@ -141,7 +142,7 @@ impl Sentinel {
     }
 
     pub(crate) fn register_ipv6_prefix(&self, bits: u8) {
-        self.0.provided.lock().ipv6_prefix = bits;
+        self.0.ipv6_prefix.store(bits, Relaxed);
     }
 
     pub(crate) fn forbid_waiting(&self) -> Result<(), RuleError> {

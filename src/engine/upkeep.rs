@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::permits::Claim;
+use super::permits::{Claim, Reservation};
 use crate::clock::Nanos;
 use crate::control::{Change, Inquiry, RemoteStatus, Request, Status};
 #[cfg(feature = "state")]
@@ -12,7 +12,7 @@ use crate::window::{CalendarWindows, Span};
 
 pub(super) trait Upkeep: Send + Sync {
     /// Changes an allowance for a request that it has admitted.
-    fn change(&self, claim: &Claim, request: &Request<'_>, change: Change);
+    fn change(&self, reservation: &Reservation, request: &Request<'_>, change: Change);
 
     fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding;
 

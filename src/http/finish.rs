@@ -18,6 +18,7 @@ use super::reply::outcome_of;
 use super::{Admission, Classifier, Http, QuotaHeaders, Reply, grpc};
 use crate::control::{Outcome, Stage};
 use crate::engine::{Blocked, Entry, LateEntry};
+use crate::rare::Rare;
 
 /// A body that says that it is no larger is in memory, where it can't fail, unless the service has
 /// opened it somewhere else. To watch it would cost every such response an allocation.
@@ -34,7 +35,7 @@ pub(super) struct Finish {
     pub(super) has_waited: bool,
     /// Known only for a request that holds something.
     request: Option<RequestId>,
-    attachments: Option<Box<Attachments>>,
+    attachments: Rare<Box<Attachments>>,
 }
 
 impl Finish {
@@ -54,7 +55,7 @@ impl Finish {
             is_client: mode.is_client,
             has_waited: false,
             request: if is_plain { None } else { RequestId::of(request.extensions()) },
-            attachments: if is_plain { None } else { Attachments::of(mode, entry, request) },
+            attachments: if is_plain { None } else { Attachments::of(mode, entry, request) }.into(),
         }
     }
 
@@ -139,7 +140,7 @@ impl Finish {
             entry.obey(head.status, &head.headers);
             code.map_or(Reply::Response(&head), Reply::Grpc).classify(self.classify.as_ref())
         };
-        if let Some(attachments) = &self.attachments {
+        if let Some(attachments) = self.attachments.as_ref() {
             attachments.check_upgrade(entry, &mut head);
         }
 

@@ -14,6 +14,7 @@ use super::Http;
 use super::admission::PollScope;
 use super::finish::Finish;
 use crate::engine::{Blocked, Entry};
+use crate::rare::Rare;
 use crate::service::{Handle, Parked, end_call, poll_call};
 
 pin_project! {
@@ -47,8 +48,8 @@ pin_project! {
     #[project = StateProjection]
     pub(super) enum State<S, B, F> {
         Running { #[pin] future: F },
-        Refused { response: Option<Response> },
-        Parked { parked: Parked<S, Request<B>>, shared: Handle<Http> },
+        Refused { response: Rare<Response> },
+        Parked { parked: Rare<(Parked<S, Request<B>>, Handle<Http>)> },
     }
 }
 
@@ -69,7 +70,7 @@ impl<S: Service<Request<B>>, B: 'static> ResponseFuture<S, B> {
                 }
             }
             Err(blocked) => {
-                State::Refused { response: Some(mode.refusal(blocked, &mut request)) }.into()
+                State::Refused { response: Some(mode.refusal(blocked, &mut request)).into() }.into()
             }
         }
     }
@@ -82,7 +83,8 @@ impl<S: Service<Request<B>>, B: 'static> ResponseFuture<S, B> {
                 StateProjection::Refused { response } => {
                     return Poll::Ready(Some(response.take().expect("polled after completion")));
                 }
-                StateProjection::Parked { parked, shared } => {
+                StateProjection::Parked { parked } => {
+                    let (parked, shared) = parked.as_mut().expect("it is never taken");
                     let (decision, mut service, request) = ready!(parked.poll(cx));
                     Self::new(decision, &shared.mode, &mut service, request)
                 }

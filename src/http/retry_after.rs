@@ -13,7 +13,7 @@ impl Entry {
     ///
     /// The status gives the outcome, as it does [for a layer](crate::Reply::outcome). Rules that
     /// [obey `Retry-After`](crate::Limit::obey_retry_after) do so.
-    pub fn set_reply(&mut self, status: StatusCode, headers: &HeaderMap) {
+    pub fn record_reply(&mut self, status: StatusCode, headers: &HeaderMap) {
         self.obey(status, headers);
         self.set_outcome(Some(outcome_of(status)));
     }

@@ -40,7 +40,7 @@ fn call_slow<S: Service<Request<B>> + Clone, B: 'static>(
     match decision {
         Ok(entry) if entry.must_wait() => {
             let parked = Parked::new(entry, mode.wants_quota(), inner, request);
-            State::Parked { parked, shared: handle.clone() }.into()
+            State::Parked { parked: Some((parked, handle.clone())).into() }.into()
         }
         decision => ResponseFuture::new(decision, mode, inner, request),
     }

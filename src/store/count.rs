@@ -144,12 +144,32 @@ impl Count {
         added: u64,
         limit: u64,
     ) {
-        if self.upper_bound().saturating_add(added) <= limit {
+        if self.upper_bound().saturating_add(added) <= limit && self.newest().last <= now {
             return self.add(history, span, now, added);
         }
         self.edit(history, span, now, |tally, buckets| {
             tally.owe([span, buckets], now, added, limit)
         });
+    }
+
+    /// Counts an admission. That there was room for it means that any debt has room too.
+    #[inline(always)]
+    pub(crate) fn admit(
+        &mut self,
+        history: &mut History,
+        span: &Span,
+        now: Nanos,
+        added: u64,
+        limit: u64,
+    ) {
+        if added > 0 && self.add_packed(history, span, now, added).is_none() {
+            self.edit(history, span, now, |tally, buckets| {
+                tally.add(buckets, now, added);
+                if tally.newest().last > now {
+                    tally.owe([span, buckets], now, 0, limit);
+                }
+            });
+        }
     }
 
     pub(crate) fn remove_newest(

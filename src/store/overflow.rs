@@ -73,6 +73,7 @@ impl<S: State> Overflow<S> {
             self.unshared(policy, lookup).filter(|_| !self.reserved.contains_key(&lookup.key))?;
         self.sketch.apply(policy, lookup, &mut state, history);
         let mut allowance = Allowance::Bare(state);
+        allowance.set_last_limit(lookup.noted_limit);
         allowance.hold(self.holds.until(lookup.key));
         Some(allowance)
     }
@@ -121,7 +122,7 @@ impl<S: State> Overflow<S> {
         self.sketch.expire(Some(counting), now);
         let (mut allowance, reserved) = self.reserved.remove(&key).unwrap_or_default();
         *allowance = self.unshared(policy, lookup).unwrap_or_default();
-        allowance.set_last_limit(None);
+        allowance.set_last_limit(lookup.noted_limit);
         let history = &mut self.scratch;
         history.room = Room::Nothing;
         let last = self.sketch.apply(policy, lookup, &mut allowance, history);

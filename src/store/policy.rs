@@ -155,6 +155,8 @@ impl Counting {
 pub(crate) struct Lookup {
     pub(crate) key: u64,
     pub(crate) limit: u64,
+    /// The limit again, if an allowance that is made for it must remember it.
+    pub(crate) noted_limit: Option<u64>,
     pub(crate) now: Nanos,
     pub(crate) max_keys: u32,
     /// Whether it is in the overflow, whatever room there is now.

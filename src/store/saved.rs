@@ -45,6 +45,7 @@ impl<S: State> Table<S> {
     pub(crate) fn save(&self, policy: &impl Policy<State = S>, now: Nanos) -> SavedTable {
         let (mut keys, mut saved, mut order, mut latest) =
             (Vec::new(), SavedKey::default(), Vec::new(), 0);
+        let has_overflow = now < self.overflows_until();
         for mut leaf in self.tree.leaves() {
             let shard = &mut *leaf.shard;
             let before = shard.size();
@@ -63,7 +64,8 @@ impl<S: State> Table<S> {
                 policy.save(allowance, &mut shard.history, shard.now, &mut saved.state);
                 (saved.key, saved.held_until, saved.last_limit) =
                     (key, allowance.held_until(), allowance.last_limit());
-                if !saved.state.is_empty() || now < saved.held_until {
+                // A key that has nothing must not be given what the overflow says of it.
+                if !saved.state.is_empty() || now < saved.held_until || has_overflow {
                     latest = latest
                         .max(saved.held_until)
                         .max(saved.state.last().map_or(0, |it| it.0.max(0) as Nanos));

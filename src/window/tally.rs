@@ -137,22 +137,30 @@ impl Tally {
     /// Counts events that can't be refused. Those beyond the limit are given the later times at which
     /// they would have been admitted. They count from now on, so all others wait behind them.
     ///
-    /// `buckets` are those of `span`, or coarser.
+    /// What is owed already gets its times anew, since there may be more room by now. `buckets` are
+    /// those of `span`, or coarser.
     pub(crate) fn owe(&mut self, [span, buckets]: [&Span; 2], now: Nanos, count: u64, limit: u64) {
-        let count = count.min(MAX_COUNT.saturating_sub(self.total));
+        let mut count = count.min(MAX_COUNT.saturating_sub(self.total));
         if limit == 0 {
             return self.add(buckets, now, count);
         }
-        let debt = count.saturating_sub(limit.saturating_sub(self.total));
+        let future = self.buckets().rev().take_while(|it| it.last >= span.next_edge(now));
+        let owed = future.map(|bucket| bucket.count).sum();
+        self.remove_newest(owed);
+        count += owed;
+
+        let mut debt = count.saturating_sub(limit.saturating_sub(self.total));
         self.add(buckets, now, count - debt);
-        let (periods, part) = (debt / limit, debt % limit);
-        for (room, later_periods, count) in
-            [(limit, periods.saturating_sub(1), debt - part), (part, 0, part)]
-        {
+        let mut periods_ahead = 0;
+        while debt > 0 {
+            // Far ahead, one bucket stands for several periods, so that any debt takes few.
+            let periods = (debt / limit).min(periods_ahead / 4).max(1);
+            let part = debt.min(periods * limit);
             let time = self
-                .falls_to(span, limit - room)
-                .saturating_add(later_periods.saturating_mul(span.period));
-            self.add(buckets, span.planned(time.clamp(now, now + LONGEST_DEBT)), count);
+                .falls_to(span, limit.saturating_sub(part))
+                .saturating_add((periods - 1).saturating_mul(span.period));
+            self.add(buckets, span.planned(time.clamp(now, now + LONGEST_DEBT)), part);
+            (debt, periods_ahead) = (debt - part, periods_ahead + periods);
         }
     }
 

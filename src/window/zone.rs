@@ -35,8 +35,12 @@ struct Named(jiff::tz::TimeZone);
 impl Named {
     fn get(name: &str) -> Result<Self, String> {
         let problem =
-            |_| format!("has the unknown zone {name:?}; write a name such as \"Asia/Tokyo\"");
-        jiff::tz::TimeZone::get(name).map(Self).map_err(problem)
+            || format!("has the unknown zone {name:?}; write a name such as \"Asia/Tokyo\"");
+        jiff::tz::TimeZone::get(name)
+            .ok()
+            .filter(|zone| !zone.is_unknown())
+            .map(Self)
+            .ok_or_else(problem)
     }
 
     fn offset(&self, time: i64) -> i64 {

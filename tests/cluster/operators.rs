@@ -162,3 +162,31 @@ async fn a_lock_out_holds_on_every_replica_and_through_an_outage() {
     a.1.advance(HOUR / 2);
     assert_eq!(admitted(&a.0, "ann", 1).await, 0);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_settlement_during_a_pause_of_redis_counts_once() {
+    let server = Server::new();
+    let limit = Limit::per_hour(1000).cost("tokens").name("rule").cluster();
+    let store = store(&server.url()).deadline(Duration::from_millis(300));
+    let sentinel = Sentinel::builder(limit).number("tokens").redis(store).build().unwrap();
+    crate::connected(&sentinel).await;
+    let mut entry = sentinel.call("api").number("tokens", 10).enter_async().await.unwrap();
+    server.signal("-STOP");
+    entry.settle("tokens", 200);
+    crate::eventually("a fault began", || !sentinel.cluster_status().unwrap().connected).await;
+    entry.settle("tokens", 300);
+    server.signal("-CONT");
+    crate::connected(&sentinel).await;
+    assert_eq!(sentinel.allowance("rule").peek().await.unwrap().used, 300);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_that_has_not_heard_of_a_reset_locks_nobody_out() {
+    let server = Server::new();
+    let [a, b] = replicas(&server, &Limit::per_hour(2).lock_out(HOUR));
+    assert_eq!(admitted(&a.0, "ann", 2).await, 2);
+    b.ann().reset().await.unwrap();
+    assert_eq!(admitted(&a.0, "ann", 3).await, 2);
+}

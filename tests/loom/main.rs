@@ -17,6 +17,8 @@ mod clock;
 mod control;
 #[path = "../../src/per_thread.rs"]
 mod per_thread;
+#[path = "../../src/rare.rs"]
+mod rare;
 #[path = "../../src/rule/mod.rs"]
 mod rule;
 #[path = "../../src/stats/mod.rs"]

@@ -145,3 +145,30 @@ async fn the_demo_counts_open_sockets_and_broken_downloads() {
     }
     assert_eq!(download().await.status(), 503);
 }
+
+#[tokio::test]
+#[ignore = "builds the demo"]
+async fn the_demo_settles_chats_by_plan_and_keeps_their_count_through_a_restart() {
+    let folder = tempfile::tempdir().unwrap();
+    let (rules, state) = (folder.path().join("rules.toml"), folder.path().join("state"));
+    std::fs::write(
+        &rules,
+        "[[rule]]\nresource = '/chat'\nrate = '1000/h'\ncost = 'tokens'\namount = 'plan'\n",
+    )
+    .unwrap();
+    for chats in [
+        [("estimate=900&actual=100", 200), ("estimate=10&actual=850", 200)],
+        [("estimate=51", 429), ("estimate=51&plan=1001", 200)],
+    ] {
+        let demo = Program::example("demo", |it| {
+            it.arg("--no-traffic").arg("--rules").arg(&rules).arg("--state").arg(&state)
+        });
+        for (query, status) in chats {
+            assert_eq!(
+                send(get(&format!("http://{}/chat?{query}", demo.announced))).await.status,
+                status
+            );
+        }
+        assert!(demo.terminate());
+    }
+}

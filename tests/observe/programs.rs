@@ -32,6 +32,12 @@ impl Program {
         program
     }
 
+    /// Sends SIGTERM, and says whether the program then ended well.
+    pub(crate) fn terminate(mut self) -> bool {
+        Command::new("kill").arg(self.child.id().to_string()).status().unwrap();
+        self.child.wait().unwrap().success()
+    }
+
     /// Starts one of the crate's examples, which announces its address.
     pub(crate) fn example(name: &str, set_up: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let build = Command::new(env!("CARGO"))

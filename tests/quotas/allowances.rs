@@ -19,7 +19,7 @@ fn a_peek_spends_nothing_makes_no_key_and_counts_nowhere() {
         let (ann, bob) =
             (done(allowance(&sentinel, "ann").peek()), done(allowance(&sentinel, "bob").peek()));
         assert_eq!(
-            (ann.limit, ann.used, ann.remaining, ann.reset, ann.held_for),
+            (ann.limit, ann.used, ann.remaining, ann.resets_in, ann.held_for),
             (5, 2, 3, secs(50), None)
         );
         assert_eq!((bob.limit, bob.used, bob.remaining), (5, 0, 5));

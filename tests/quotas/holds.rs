@@ -52,7 +52,8 @@ fn a_cost_that_could_never_pass_locks_nobody_out() {
 fn a_breaker_is_forced_open_until_it_is_released() {
     let (sentinel, clock) = engine(Breaker::error_count(5).name("rule"));
     let (breaker, mut events) = (sentinel.allowance("rule"), sentinel.breaker_events());
-    let running = (0..100).map(|_| sentinel.enter("job").unwrap()).last().unwrap();
+    assert_eq!(admitted(&sentinel, "ann", 100), 100);
+    let running = sentinel.enter("job").unwrap();
     done(breaker.hold(Duration::MAX));
     running.finish(Outcome::Success);
     clock.advance(secs(86_400));

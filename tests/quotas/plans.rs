@@ -149,3 +149,24 @@ fn a_file_has_the_same_words() {
     let limit = limit.tier_by(Key::named("plan")).tier(1 << 53, ["pro"]).lock_out(secs(900));
     assert_eq!(Rules::from_toml(file).unwrap(), limit.into_rules().unwrap());
 }
+
+#[test]
+fn a_key_without_room_is_held_to_the_amount_that_it_brings() {
+    for limit in forms(100) {
+        let (sentinel, _) = engine(limit.amount("rpm").max_keys(1));
+        drop(enter(&sentinel, "bob"));
+        let call = || sentinel.call("job").key("user", "ann").number("rpm", 150).enter();
+        assert_eq!((0..999).filter(|_| call().is_ok()).count(), 150);
+    }
+}
+
+#[test]
+fn neither_a_suspension_nor_a_peek_changes_what_a_bucket_has_given() {
+    let (sentinel, _) = engine(each(Limit::per_day(100).burst(100)).amount("rpm"));
+    let with = |rpm, cost| {
+        sentinel.call("job").key("user", "ann").number("rpm", rpm).cost(cost).enter().is_ok()
+    };
+    assert!(with(10_000_000, 5_000_000) && !with(0, 1));
+    done(allowance(&sentinel, "ann").amount(1).peek());
+    assert!(!with(20_000_000, 15_000_001) && with(20_000_000, 15_000_000));
+}

@@ -104,10 +104,11 @@ fn a_debt_and_what_comes_after_it_keep_their_times_while_the_table_grows() {
 
 #[test]
 fn a_key_without_room_is_charged_its_excess_too() {
-    let (sentinel, _) = engine(each(Limit::per_minute(1000)).cost("tokens").max_keys(1));
+    let (sentinel, clock) = engine(each(Limit::per_minute(1000)).cost("tokens").max_keys(1));
     drop(enter(&sentinel, "bob"));
-    chat(&sentinel, 1).unwrap().settle("tokens", 1000);
-    assert!(chat(&sentinel, 1).is_err());
+    chat(&sentinel, 1).unwrap().settle("tokens", 6000);
+    clock.advance(secs(359));
+    assert_eq!(wait(chat(&sentinel, 1)), secs(1));
 }
 
 #[test]
@@ -163,4 +164,67 @@ async fn the_caller_of_an_http_client_finds_the_admission_in_the_response() {
         layer.for_http_client().layer(upstream).oneshot(Request::new(Body::empty())).await.unwrap();
     response.extensions().get::<Admission>().unwrap().settle("tokens", 9);
     assert_eq!(used(&sentinel, "ann"), 9);
+}
+
+#[test]
+fn a_debt_shrinks_as_it_is_paid_and_moves_up_when_room_comes_free() {
+    let (sentinel, clock) = engine(each(Limit::per_minute(1000)).cost("tokens"));
+    let mut entry = chat(&sentinel, 1).unwrap();
+    entry.settle("tokens", 60_000);
+    entry.settle("tokens", 2500);
+    assert_eq!(wait(chat(&sentinel, 500)), secs(120));
+    for owed in [1500, 500, 0] {
+        clock.advance(secs(60));
+        assert_eq!(used(&sentinel, "ann"), owed);
+    }
+}
+
+#[test]
+fn a_month_that_was_not_exceeded_in_the_end_leaves_no_debt() {
+    let limit = each(Limit::per_calendar_month(50_000)).cost("tokens").amount("rpm");
+    for is_upgraded in [false, true] {
+        let (sentinel, clock) = engine(limit.clone());
+        let mut cautious = chat(&sentinel, 49_000).unwrap();
+        chat(&sentinel, 1).unwrap().settle("tokens", 5000);
+        match is_upgraded {
+            true => {
+                drop(sentinel.call("job").key("user", "ann").number("rpm", 99_000).enter().unwrap())
+            }
+            false => cautious.settle("tokens", 100),
+        }
+        clock.advance(secs(31 * 86_400));
+        assert_eq!(used(&sentinel, "ann"), 0);
+    }
+}
+
+#[test]
+fn a_request_from_before_a_reset_gives_back_nothing_of_those_after_it() {
+    for limit in forms() {
+        let (sentinel, _) = engine(limit);
+        let mut before = chat(&sentinel, 1000).unwrap();
+        done(allowance(&sentinel, "ann").reset());
+        chat(&sentinel, 900).unwrap().settle("tokens", 800);
+        before.settle("tokens", 0);
+        assert_eq!(used(&sentinel, "ann"), 800);
+    }
+}
+
+#[test]
+fn a_late_settlement_does_not_bring_back_the_old_plan() {
+    let (sentinel, _) = engine(each(Limit::per_minute(1000)).cost("tokens").amount("rpm"));
+    let mut on_pro = sentinel.call("job").key("user", "ann").number("rpm", 9000).enter().unwrap();
+    drop(chat(&sentinel, 1).unwrap());
+    on_pro.settle("tokens", 5);
+    assert_eq!(done(allowance(&sentinel, "ann").peek()).limit, 1000);
+}
+
+#[test]
+fn a_request_that_outlives_a_reload_is_settled_under_the_new_rule() {
+    let (sentinel, _) = engine(each(Limit::per_hour(1000)).cost("tokens"));
+    let mut entry = chat(&sentinel, 900).unwrap();
+    for amount in [5, 2500] {
+        sentinel.reload(each(Limit::per_minute(amount)).cost("tokens")).unwrap();
+    }
+    entry.settle("tokens", 5000);
+    assert_eq!(wait(chat(&sentinel, 2500)), secs(120));
 }

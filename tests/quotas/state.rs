@@ -133,6 +133,8 @@ fn a_rule_finds_its_counts_after_an_edit_and_when_it_comes_late() {
 
     drop(machine.start(NOON, Rules::default()));
     let sentinel = machine.start(NOON, Rules::default());
+    sentinel.reload(rule(Limit::per_minute(500).name("another"))).unwrap();
+    sentinel.reload(Rules::default()).unwrap();
     sentinel.reload(Limit::per_day(8).by(Key::named("user")).name("new name")).unwrap();
     assert_eq!(admitted(&sentinel, "ann", 9), 2);
 }
@@ -232,4 +234,14 @@ fn an_engine_that_is_restarted_at_random_decides_as_one_that_runs_on() {
             assert_eq!(a, b, "seed {seed}, step {step}");
         }
     }
+}
+
+#[test]
+fn a_reset_of_a_key_that_had_no_room_survives() {
+    let (machine, limit) = (Machine::new(), each(Limit::per_day(5)).max_keys(2));
+    let sentinel = machine.start(NOON, limit.clone());
+    assert_eq!(["bob", "cat", "ann"].map(|user| admitted(&sentinel, user, 9)), [5; 3]);
+    done(allowance(&sentinel, "ann").reset());
+    drop(sentinel);
+    assert_eq!(admitted(&machine.start(NOON, limit), "ann", 9), 5);
 }

@@ -75,10 +75,11 @@ fn folder(path: &Path) -> &Path {
 
 /// A new file beside the state file, which only its owner can read.
 pub(super) fn draft(path: &Path) -> io::Result<NamedTempFile> {
-    tempfile::Builder::new()
-        .prefix(path.file_name().unwrap_or_default())
-        .suffix(".tmp")
-        .tempfile_in(folder(path))
+    // Always the same name, so that what a killed process has left does not stay for good.
+    let mut name = path.file_name().unwrap_or_default().to_owned();
+    name.push(".tmp");
+    let _ = fs::remove_file(path.with_file_name(&name));
+    tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(folder(path))
 }
 
 /// The file is whole at every moment, also through a power cut.
@@ -91,6 +92,8 @@ pub(super) fn write(path: &Path, contents: &Contents) -> Result<(), StateError> 
         }
         draft.as_file().sync_all()?;
         draft.persist(path)?;
+        #[cfg(unix)]
+        File::open(folder(path))?.sync_all()?;
         Ok(())
     };
     write().map_err(|cause| StateError { path: path.into(), cause })
@@ -98,5 +101,10 @@ pub(super) fn write(path: &Path, contents: &Contents) -> Result<(), StateError> 
 
 /// The file itself, where the path is a link, and whatever the working directory becomes.
 pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
-    fs::canonicalize(path).or_else(|_| std::path::absolute(path))
+    if path.to_string_lossy().ends_with(std::path::is_separator) {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    // On the first run, a link leads to no file yet.
+    let target = || fs::read_link(path).map_or(path.to_owned(), |link| folder(path).join(link));
+    fs::canonicalize(path).or_else(|_| std::path::absolute(target()))
 }

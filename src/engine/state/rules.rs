@@ -76,7 +76,8 @@ impl SavedRule {
         let gate = &active.gate;
         let table = (!active.rule.is_cluster()).then(|| gate.save(now))?;
         let mut marks = marks(active, secret);
-        if !is_in_force {
+        // What has a name of its own waits for that to come back.
+        if !is_in_force || active.rule.name().is_some() {
             marks[2..].fill(None);
         }
         let expires =

@@ -32,18 +32,18 @@ struct Saver {
     secret: [u8; 16],
     clock: Clock,
     events: Arc<EventBus>,
-    /// Locked for the whole of a save, so that an older one never replaces a newer.
     state: Mutex<State>,
+    /// A checksum of the tables that were last written. Locked for the whole of a save, so that an
+    /// older one never replaces a newer.
+    written: Mutex<Option<u64>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     /// `None` until the engine is built. Nothing is written before.
     rules: Option<Arc<RuleSet>>,
     /// What was loaded for rules that are not in force. They may yet come, as from a stream.
     unclaimed: Vec<SavedRule>,
-    /// A checksum of the tables that were last written.
-    written: Option<u64>,
 }
 
 impl StateFile {
@@ -72,6 +72,7 @@ impl StateFile {
             clock: clock.clone(),
             events,
             state: Mutex::new(state),
+            written: Mutex::default(),
         });
         let ((stop, stopped), running) = (mpsc::channel(), saver.clone());
         let thread = thread::Builder::new()
@@ -141,16 +142,17 @@ impl Saver {
     }
 
     fn write(&self, even_if_unchanged: bool) -> Result<(), StateError> {
-        let State { rules: Some(set), unclaimed, written } = &mut *self.state.lock() else {
-            return Ok(());
-        };
+        let mut written = self.written.lock();
         let (secret, now) = (self.secret, self.clock.now());
-        unclaimed.retain(|saved| now < saved.expires);
+        let mut state = self.state.lock();
+        state.unclaimed.retain(|saved| now < saved.expires);
+        let State { rules: Some(set), unclaimed } = state.clone() else { return Ok(()) };
+        drop(state);
         let own = set
             .with_tables()
             .zip(0..)
             .filter_map(|(active, at)| SavedRule::of(active, at < set.rules.len(), &secret, now));
-        let rules: Vec<_> = own.chain(unclaimed.iter().cloned()).collect();
+        let rules: Vec<_> = own.chain(unclaimed).collect();
 
         let tables: Vec<_> = rules.iter().map(|rule| &rule.table).collect();
         let sum =

@@ -15,6 +15,8 @@ mod gate_upkeep;
 mod hasher;
 #[path = "../../../src/engine/permits.rs"]
 mod permits;
+#[path = "../../../src/engine/relief.rs"]
+mod relief;
 #[path = "../../../src/engine/rule_state.rs"]
 mod rule_state;
 #[path = "../../../src/engine/setup.rs"]

@@ -3,12 +3,14 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::ledger::{Errand, Ledger, Order};
+use super::address::random_id;
+use super::ledger::{Ledger, Order, Update};
 use super::view::{BELIEVED_FOR, Stamp, View};
 use crate::clock::Nanos;
 use crate::control::{Retry, Usage};
+use crate::rule::MAX_AMOUNT;
 
-pub(super) struct Books {
+pub(super) struct Cache {
     /// The latest version of the rule that the key has met.
     pub(super) ledger: Arc<Ledger>,
     pub(super) lease: Lease,
@@ -19,9 +21,10 @@ pub(super) struct Books {
     believed_until: Nanos,
     /// The last revision that the replica's own count has followed.
     revision: Stamp,
-    errands: Vec<Errand>,
-    /// The limit for errands, and whether an operator has just given it.
-    pub(super) limit: (u64, bool),
+    updates: Vec<Update>,
+    /// The limit for updates, and whether an operator has just given it.
+    pub(super) limit: u64,
+    pub(super) is_new_limit: bool,
     /// When Redis was last asked for permits, and how many requests have wanted since.
     asked_at: Nanos,
     pub(super) demand: u64,
@@ -39,12 +42,12 @@ pub(super) struct Lease {
 pub(super) struct Refusal {
     pub(super) retry: Retry,
     /// Whether it is for anything but going over the limit.
-    pub(super) is_blameless: bool,
+    pub(super) spares_lock_out: bool,
 }
 
-impl Books {
+impl Cache {
     pub(super) fn new(ledger: Arc<Ledger>) -> Self {
-        let (lease, view, errands, limit) = Default::default();
+        let (lease, view, updates, limit, is_new_limit) = Default::default();
         let [fresh_until, believed_until, revision, asked_at, demand] = [0; 5];
         Self {
             ledger,
@@ -53,8 +56,9 @@ impl Books {
             fresh_until,
             believed_until,
             revision,
-            errands,
+            updates,
             limit,
+            is_new_limit,
             asked_at,
             demand,
         }
@@ -94,13 +98,16 @@ impl Books {
 
     /// What Redis would say, if it is known to be no.
     pub(super) fn refusal(&self, cost: u64, limit: u64, now: Nanos) -> Option<Refusal> {
-        self.last_seen_refusal(cost, limit, now).filter(|_| now < self.believed_until)
+        // A lock-out lasts too long to rest on anything but Redis's answer.
+        let refusal =
+            self.last_seen_refusal(cost, limit, now).filter(|_| now < self.believed_until);
+        refusal.filter(|it| it.spares_lock_out || !self.ledger.locks_out)
     }
 
     /// The same by the last view, however old that is.
     pub(super) fn last_seen_refusal(&self, cost: u64, limit: u64, now: Nanos) -> Option<Refusal> {
         let (room_at, is_held) = (self.room_at(cost, limit), self.is_held(now));
-        let refusal = Refusal { retry: Retry::At(room_at), is_blameless: is_held };
+        let refusal = Refusal { retry: Retry::At(room_at), spares_lock_out: is_held };
         (is_held || now < room_at && self.lease.permits == 0).then_some(refusal)
     }
 
@@ -120,23 +127,26 @@ impl Books {
         revision != 0 && mem::replace(&mut self.revision, revision) != revision
     }
 
-    pub(super) fn has_errands(&self) -> bool {
-        !self.errands.is_empty()
+    pub(super) fn has_updates(&self) -> bool {
+        !self.updates.is_empty()
     }
 
     /// Until Redis has run it, nothing but a hold is known for sure.
-    pub(super) fn add_errand(&mut self, errand: Errand) {
+    pub(super) fn add_update(&mut self, update: Update) {
         self.believed_until = 0;
-        match (errand, self.errands.last_mut()) {
-            (Errand::GiveBack(time, permits), Some(Errand::GiveBack(same, count)))
+        match (update, self.updates.last_mut()) {
+            (Update::GiveBack(time, permits), Some(Update::GiveBack(same, count)))
                 if time == *same =>
             {
                 *count += permits
             }
-            (Errand::GiveBack(..), _) => self.errands.push(errand),
+            (Update::Spend(more), Some(Update::Spend(amount))) => {
+                *amount = (*amount + more).min(MAX_AMOUNT)
+            }
+            (Update::GiveBack(..), _) => self.updates.push(update),
             _ => {
                 self.lease.expires = 0;
-                self.errands.push(errand);
+                self.updates.push(update);
             }
         }
     }
@@ -150,13 +160,14 @@ impl Books {
     pub(super) fn order(&mut self, waiting: impl Iterator<Item = (u64, u64)>, now: Nanos) -> Order {
         let lease = mem::take(&mut self.lease);
         if lease.permits > 0 {
-            self.add_errand(Errand::GiveBack(lease.counted_at, lease.permits));
+            self.add_update(Update::GiveBack(lease.counted_at, lease.permits));
         }
-        let (limit, is_new_limit) = (self.limit.0, mem::take(&mut self.limit.1));
+        let (limit, is_new_limit) = (self.limit, mem::take(&mut self.is_new_limit));
         let mut order = Order {
+            id: random_id(),
             limit,
             is_new_limit,
-            errands: mem::take(&mut self.errands),
+            updates: mem::take(&mut self.updates),
             ..Order::default()
         };
         let mut waiting = waiting.peekable();
@@ -187,12 +198,12 @@ impl Books {
             view.quiet.max(2 * self.ledger.lease_length())
         };
         (self.view, self.fresh_until) = (view, now + BELIEVED_FOR);
-        self.believed_until = if self.has_errands() { 0 } else { now + trust.min(BELIEVED_FOR) };
+        self.believed_until = if self.has_updates() { 0 } else { now + trust.min(BELIEVED_FOR) };
     }
 
     /// Redis counted it from when it ran the script, which was no earlier than the asking.
     pub(super) fn start_lease(&mut self, permits: u64, limit: u64, counted_at: Stamp) {
-        let is_overtaken = self.errands.iter().any(|it| !matches!(it, Errand::GiveBack(..)));
+        let is_overtaken = self.updates.iter().any(|it| !matches!(it, Update::GiveBack(..)));
         let expires = if is_overtaken { 0 } else { self.asked_at + self.ledger.lease_length() };
         self.lease = Lease { permits, limit, expires, counted_at };
     }
