@@ -23,7 +23,7 @@ const COUNT: &str = "local count = redis.call('INCR', KEYS[1])
 #[derive(Clone)]
 enum Limiter {
     Ours(Sentinel),
-    Script(MultiplexedConnection, Arc<redis::Script>, u32),
+    Script(MultiplexedConnection, Arc<redis::Script>, u64),
 }
 
 impl Limiter {
@@ -49,7 +49,7 @@ impl Limiter {
                 sentinel.call("api").key("user", &user.to_le_bytes()).enter_async().await.is_ok()
             }
             Self::Script(connection, script, limit) => {
-                script.key(user).invoke_async::<u32>(connection).await.unwrap() <= *limit
+                script.key(user).invoke_async::<u64>(connection).await.unwrap() <= *limit
             }
         }
     }
