@@ -1,7 +1,12 @@
 //! How the adaptive limit and its peers cope with overload. `docs/load-shedding.md` has the method.
 
+mod client;
+#[path = "../../tests/shedding/crowd.rs"]
+mod crowd;
 mod peers;
 mod plot;
+mod server;
+mod sharing;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/shedding/sim.rs"]
 mod sim;
@@ -34,8 +39,20 @@ struct Arguments {
 enum Job {
     /// Tries every target on a grid of pools, and lists the misses.
     Sweep,
-    /// Repeats one point over loopback, in real time.
-    Sockets,
+    /// Overloads a server's CPU over loopback, in real time.
+    Cpu(sockets::Cpu),
+    /// Tries priority and fairness.
+    Sharing {
+        /// Over loopback, instead of in simulation.
+        #[arg(long)]
+        sockets: bool,
+    },
+    #[command(hide = true)]
+    Serve {
+        protection: server::Protection,
+        #[arg(long)]
+        current_thread: bool,
+    },
     /// Draws ten minutes of overload as SVG.
     Plot { file: PathBuf },
 }
@@ -45,7 +62,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     match job {
         None => compare(seed),
         Some(Job::Sweep) => sweep::print(seed),
-        Some(Job::Sockets) => sockets::print(seed)?,
+        Some(Job::Cpu(cpu)) => cpu.print(seed)?,
+        Some(Job::Sharing { sockets: true }) => sockets::print_sharing(seed)?,
+        Some(Job::Sharing { sockets: false }) => sharing::print(seed),
+        Some(Job::Serve { protection, current_thread }) => {
+            server::serve(protection, current_thread)?
+        }
         Some(Job::Plot { file }) => plot::draw(&file, seed)?,
     }
     Ok(())

@@ -1,82 +1,185 @@
-//! One point of the simulation, with an axum server and an HTTP client on loopback.
+//! Overload over loopback, with the server on one core and the client on another.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::body::Body;
-use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use axum::routing::get;
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tower_sentinel::{Adaptive, SentinelLayer};
+use clap::{Args, ValueEnum};
+use futures_util::future::try_join_all;
+use tokio::task::LocalSet;
 
-use crate::peers::Contender;
-use crate::sim::{Noise, Phase, Pool, Run, Second};
+use crate::client::{Client, Sent, Target, Transport};
+use crate::crowd::{Flow, noisy_tenant, spike};
+use crate::server::{Protection, Server, WORKERS, settle_on};
+use crate::sim::{Noise, p99};
 
-/// Slow enough that tokio's timer, which rounds up to a millisecond, adds little.
-const POOL: Pool = Pool::new(16, 0.1, Noise::Exponential);
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-pub fn print(seed: u64) -> Result<(), Box<dyn Error>> {
-    let phases = [POOL.at(0.5, 10), POOL.at(5.0, 60)];
-    let real = tokio::runtime::Runtime::new()?.block_on(drive(&phases, seed))?;
-    println!("| | Refused at 50% | Goodput at 5× | p99 at 5× |\n|---|---|---|---|");
-    for (name, run) in [("simulated", Contender::Sentinel.run(&phases, seed)), ("sockets", real)] {
-        let (refused, goodput) = (100.0 * run.refused(0..10), 100.0 * run.goodput(20..70));
-        let p99 = run.p99(20..70) / POOL.unloaded_p99();
-        println!("| {name} | {refused:.2}% | {goodput:.0}% | {p99:.1}× |");
-    }
-    Ok(())
+/// Seconds at half the capacity, and then at the load before it is measured.
+const LEAD_IN: (f64, f64) = (1.0, 4.0);
+
+#[derive(Args)]
+pub struct Cpu {
+    #[arg(long, value_delimiter = ',', default_value = "adaptive")]
+    protection: Vec<Protection>,
+    #[arg(long, value_delimiter = ',', default_value = "keep-alive,close,http2")]
+    transport: Vec<Transport>,
+    /// Microseconds to wait, to spin, and to wait again.
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "0/200/0,0/2000/0,0/20000/0,0/2000/20000,20000/2000/0"
+    )]
+    handler: Vec<String>,
+    #[arg(long, value_delimiter = ',', default_value = "0.65,3,10")]
+    load: Vec<f64>,
+    #[arg(long, default_value_t = 6.0)]
+    seconds: f64,
+    #[arg(long)]
+    current_thread: bool,
 }
 
-async fn work(State(workers): State<Arc<Semaphore>>, Path(seconds): Path<f64>) {
-    let _worker = workers.acquire().await;
-    sleep(Duration::from_secs_f64(seconds)).await;
+fn run<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    settle_on(1)?;
+    LocalSet::new()
+        .block_on(&tokio::runtime::Builder::new_current_thread().enable_all().build()?, work)
 }
 
-async fn drive(phases: &[Phase], seed: u64) -> Result<Run, Box<dyn Error>> {
-    let app = Router::new()
-        .route("/work/{seconds}", get(work))
-        .layer(SentinelLayer::new(Adaptive::new()))
-        .with_state(Arc::new(Semaphore::new(POOL.workers)));
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let address = listener.local_addr()?;
-    tokio::spawn(axum::serve(listener, app).into_future());
+async fn client(server: &Server, transport: Transport) -> Result<std::rc::Rc<Client>> {
+    Client::new(server.1, transport).await.map_err(|error| error as _)
+}
 
-    let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
-    let (mut rng, mut calls) = (fastrand::Rng::with_seed(seed), JoinSet::new());
-    let (start, mut due, mut end) = (Instant::now(), 0.0, 0);
-    for phase in phases {
-        end += phase.seconds;
-        while due < end as f64 {
-            sleep_until(start + Duration::from_secs_f64(due)).await;
-            let work = POOL.time * POOL.noise.draw(&mut rng).1;
-            let response = client.get(format!("http://{address}/work/{work}").parse()?);
-            calls.spawn(timeout(Duration::from_secs(20), async move {
-                let status = response.await?.status();
-                // Timed from when the call was due, so that a late client hides no delay.
-                Ok::<_, hyper_util::client::legacy::Error>((status, work, due, start.elapsed()))
-            }));
-            due += Noise::Exponential.draw(&mut rng).1 / phase.rate;
+/// The server's time for a request that it refuses, which is about its overhead for any.
+async fn overhead(transport: Transport) -> Result<f64> {
+    let server = Server::start(Protection::Nothing, false)?;
+    let (client, target) = (client(&server, transport).await?, ("/refused".into(), "", "".into()));
+    let measure = async {
+        let before = client.busy().await?;
+        for _ in 0..200 {
+            try_join_all((0..50).map(|_| client.is_served(&target))).await?;
         }
+        Ok::<_, axum::BoxError>((client.busy().await? - before) / 10_000.0)
+    };
+    measure.await.map_err(|error| error as _)
+}
+
+fn served<'a>(sent: impl IntoIterator<Item = &'a Sent>) -> Vec<f64> {
+    sent.into_iter()
+        .filter_map(|it| it.answer)
+        .filter(|(is_served, _)| *is_served)
+        .map(|(_, time)| time)
+        .collect()
+}
+
+fn name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default()
+}
+
+impl Cpu {
+    pub fn print(&self, seed: u64) -> Result<()> {
+        println!(
+            "| Protection | Transport | Handler, µs | Load | Refused | Given up | Goodput | p99, ms |"
+        );
+        println!("|---|---|---|--:|--:|--:|--:|--:|");
+        run(async {
+            for &transport in &self.transport {
+                let overhead = overhead(transport).await?;
+                eprintln!("a refusal over {} takes {:.0} µs", name(&transport), 1e6 * overhead);
+                for (&protection, handler) in self
+                    .protection
+                    .iter()
+                    .flat_map(|it| self.handler.iter().map(move |each| (it, each)))
+                {
+                    for &load in &self.load {
+                        self.row(protection, (transport, overhead), handler, load, seed).await?;
+                    }
+                }
+            }
+            Ok(())
+        })
     }
 
-    let mut seconds = vec![Second::default(); end];
-    for call in calls.join_all().await {
-        let (status, work, due, answered) = call??;
-        seconds[due as usize].offered += 1;
-        if status != StatusCode::OK {
-            seconds[due as usize].refused += 1;
-        } else if let Some(second) = seconds.get_mut(answered.as_secs() as usize) {
-            second.answers.push(answered.as_secs_f64() - due);
-            second.work += work / POOL.workers as f64;
-        }
+    async fn row(
+        &self,
+        protection: Protection,
+        (transport, overhead): (Transport, f64),
+        handler: &str,
+        load: f64,
+        seed: u64,
+    ) -> Result<()> {
+        let time = handler.split('/').nth(1).ok_or("a handler has three times")?.parse::<f64>()?
+            / 1e6
+            + overhead;
+        let server = Server::start(protection, self.current_thread)?;
+        // Below capacity there is nothing to settle, and all of the run counts.
+        let from = if load < 1.0 { LEAD_IN.0 } else { LEAD_IN.0 + LEAD_IN.1 };
+        let phases = [(0.5 / time, LEAD_IN.0), (load / time, from - LEAD_IN.0 + self.seconds)];
+        let target: Target = (format!("/{handler}/0"), "", "".into());
+        let mut sent = client(&server, transport)
+            .await?
+            .offer(&phases, Duration::from_secs(1), seed, |_| target.clone())
+            .await;
+        sent.retain(|it| it.due >= from);
+
+        let (answers, given_up) =
+            (served(&sent), sent.iter().filter(|it| it.answer.is_none()).count());
+        let refused = sent.len() - answers.len() - given_up;
+        let goodput = answers.len() as f64 * time / (self.seconds - refused as f64 * overhead);
+        let [refused, given_up] =
+            [refused, given_up].map(|it| 100.0 * it as f64 / sent.len() as f64);
+        let (protection, transport, p99) =
+            (name(&protection), name(&transport), 1e3 * p99(answers));
+        println!(
+            "| {protection} | {transport} | {handler} | {load} | {refused:.2}% | {given_up:.1}% | {:.0}% | {p99:.0} |",
+            100.0 * goodput
+        );
+        Ok(())
     }
-    Ok(Run(seconds))
+}
+
+/// Priority and fairness, in front of workers that sleep for an exponential 50 ms.
+pub fn print_sharing(seed: u64) -> Result<()> {
+    const TIME: f64 = 0.05;
+    const SECONDS: f64 = 25.0;
+    println!(
+        "| Protection | Top priority served | Its p99, ms | Goodput | Least served of twenty | Goodput |\n|---|--:|--:|--:|--:|--:|"
+    );
+    let offer = async |protection, flows: Vec<Flow>| -> Result<Vec<Sent>> {
+        let (server, capacity) =
+            (Server::start(protection, false)?, WORKERS as f64 / (TIME + 0.001));
+        let load: f64 = flows.iter().map(|flow| flow.load).sum();
+        let target = |rng: &mut fastrand::Rng| {
+            let (flow, work) =
+                (&flows[Flow::pick(&flows, rng)], 1e6 * TIME * Noise::Exponential.draw(rng).1);
+            (format!("/0/0/0/{work:.0}"), flow.plan, flow.tenant.as_str().into())
+        };
+        let phases = [(0.5 * capacity, 2.0), (load * capacity, 5.0 + SECONDS)];
+        let sent = client(&server, Transport::KeepAlive)
+            .await?
+            .offer(&phases, Duration::from_secs(2), seed, target)
+            .await;
+        Ok(sent.into_iter().filter(|it| it.due >= 7.0).collect())
+    };
+    let goodput = |sent: &[Sent]| {
+        100.0 * served(sent).len() as f64 * (TIME + 0.001) / WORKERS as f64 / SECONDS
+    };
+    let share = |sent: &[Sent], tenant: &str| {
+        let own = || sent.iter().filter(|it| &*it.tenant == tenant);
+        (100.0 * served(own()).len() as f64 / own().count() as f64, 1e3 * p99(served(own())))
+    };
+    run(async {
+        use Protection::{AdaptiveRanked, Nothing, QueueRanked, Resilience, Tower};
+        for protection in [AdaptiveRanked, QueueRanked, Nothing, Tower, Resilience] {
+            let (spiked, crowded) =
+                (offer(protection, spike()).await?, offer(protection, noisy_tenant()).await?);
+            let (top, p99) = share(&spiked, &spike()[0].tenant);
+            let least = (0..20).map(|it| share(&crowded, &it.to_string()).0).fold(100.0, f64::min);
+            println!(
+                "| {} | {top:.2}% | {p99:.0} | {:.0}% | {least:.1}% | {:.0}% |",
+                name(&protection),
+                goodput(&spiked),
+                goodput(&crowded)
+            );
+        }
+        Ok(())
+    })
 }

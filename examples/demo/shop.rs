@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::ws::Message;
@@ -18,7 +18,7 @@ use futures_util::stream::{self, Stream, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{interval, sleep};
-use tower_sentinel::{Admission, Breaker, Key, Limit, Rules, RulesBuilder};
+use tower_sentinel::{Adaptive, Admission, Breaker, Key, Limit, Rules, RulesBuilder};
 
 pub(crate) fn rules(has_redis: bool) -> RulesBuilder {
     let search = Limit::per_second(100).name("search");
@@ -35,6 +35,7 @@ pub(crate) fn rules(has_redis: bool) -> RulesBuilder {
         .rule("/socket", Limit::in_flight(2).name("sockets"))
         .rule("/broken", Breaker::error_count(5).name("downloads"))
         .rule("/chat", Limit::per_minute(10_000).cost("tokens").amount("plan").name("tokens"))
+        .rule("/burn", Adaptive::new().name("cpu"))
         .exempt("/healthz")
 }
 
@@ -55,6 +56,7 @@ pub(crate) fn router() -> Router {
         .route("/socket", any(socket))
         .route("/broken", get(broken))
         .route("/chat", get(chat))
+        .route("/burn", get(burn))
         .route("/healthz", get("ok\n"))
 }
 
@@ -130,4 +132,22 @@ async fn chat(admission: Admission, Query(Chat { actual }): Query<Chat>) -> Body
         "teapot.\n"
     });
     Body::from_stream(stream::iter(["Try ", "the ", "blue "]).chain(last).map(Ok::<_, Infallible>))
+}
+
+#[derive(Deserialize)]
+struct Burn {
+    #[serde(default)]
+    ms: f64,
+}
+
+/// Keeps the executor's thread busy, as parsing, templates or hashing would.
+async fn burn(Query(Burn { ms }): Query<Burn>) -> Response {
+    if !(0.0..=10_000.0).contains(&ms) {
+        return (StatusCode::BAD_REQUEST, "`ms` must be from 0 to 10000\n").into_response();
+    }
+    let end = Instant::now() + Duration::from_secs_f64(ms / 1000.0);
+    while Instant::now() < end {
+        std::hint::spin_loop();
+    }
+    "Done.\n".into_response()
 }

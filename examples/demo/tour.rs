@@ -35,6 +35,7 @@ const EVERYDAY: &[Flow] = &[
     flow("listeners", "/events", 0.5),
     flow("chatters", "/socket", 0.2),
     flow("askers", "/chat?estimate=400&actual=150&plan=20000", 1.0),
+    flow("designers", "/burn?ms=1", 2.0),
     flow("collectors", "/broken", 0.1),
     flow("load balancer", "/healthz", 1.0),
 ];

@@ -7,34 +7,27 @@ use super::node::{Value, is_spelling};
 use super::setting::{Entry, Options, Setting, options};
 use super::{Result, words};
 use crate::rule::{
-    Action, AdaptiveSpec, BreakerSpec, Condition, Key, LimitSpec, Rate, Rule, Scope, Signal,
-    SystemSpec, Trigger, Window, ZonedWindow,
+    Action, AdaptiveSpec, BreakerSpec, Condition, Key, LimitSpec, Priority, Rate, Rule, Scope,
+    Sharing, Signal, SystemSpec, Trigger, Window, ZonedWindow,
 };
 
 // Fields are read, written and listed in errors in the order that they have here.
 options!(Scope {
-    name,
-    by,
-    ignore_case,
-    skip_missing,
-    max_keys,
-    when,
-    unless,
-    obey_retry_after,
-    shadow
-});
+    name, by, ignore_case, skip_missing, max_keys, when, unless, obey_retry_after, shadow,
+} except sharing);
+options!(Sharing { queue, priority, fair });
 options!(LimitSpec {
     named_amount as "amount", cost, tiers as "tier", tier_by, window, only_failures, lock_out, pace,
     burst, warm_up, relate, cluster,
 } except amount, period);
 options!(BreakerSpec {
-    min_requests, over, window, open_for, probes, probe_timeout,
+    min_requests, over, window, open_for, max_open_for, probes, probe_timeout,
 } except trigger);
 options!(AdaptiveSpec { min, max });
 
 // The reader and the writer both take these arrays apart, so neither can miss a new word.
 const KINDS: [&str; 6] = ["rate", "in_flight", "breaker", "adaptive", "system", "deny"];
-const TRIGGERS: [&str; 3] = ["error_ratio", "error_count", "slow_ratio"];
+const TRIGGERS: [&str; 4] = ["error_ratio", "error_count", "error_streak", "slow_ratio"];
 const SIGNALS: [&str; 3] = ["mean_rt", "load", "cpu"];
 const WINDOW: [&str; 3] = ["kind", "buckets", "zone"];
 const CONDITION: [&str; 2] = ["key", "values"];
@@ -47,8 +40,9 @@ const KEY: &str = "a key: \"client-ip\", \"resource\", or a name after \"header:
 
 impl Setting for Rule {
     fn read(field: Field<'_>) -> Result<Self> {
-        let fields =
-            field.table(&[&[RESOURCE], Scope::WORDS, &KINDS, LimitSpec::WORDS].concat())?;
+        let fields = field.table(
+            &[&[RESOURCE], Scope::WORDS, &KINDS, LimitSpec::WORDS, Sharing::WORDS].concat(),
+        )?;
         let resource = fields.require(RESOURCE)?.text()?.to_owned();
         let kind = fields.one_of(&KINDS)?;
         let limit = |amount, period| LimitSpec { amount, period, ..LimitSpec::default() };
@@ -71,7 +65,8 @@ impl Setting for Rule {
         {
             return Err(stray.error(format!("belongs to a limit, and not beside `{}`", kind.name)));
         }
-        Ok(Self { resource, scope: Scope::default().with(&fields)?, action })
+        let scope = Scope { sharing: Sharing::default().with(&fields)?, ..Scope::default() };
+        Ok(Self { resource, scope: scope.with(&fields)?, action })
     }
 
     fn write(&self) -> Value<'static> {
@@ -91,6 +86,7 @@ impl Setting for Rule {
         let mut entries = scope.entries(&Scope::default());
         // The name comes first, and the rest of the scope last.
         entries.splice(1..1, [(RESOURCE, resource.write()), kind].into_iter().chain(limit));
+        entries.extend(scope.sharing.entries(&Sharing::default()));
         Value::table(entries)
     }
 }
@@ -104,7 +100,7 @@ impl Setting for BreakerSpec {
     fn read(field: Field<'_>) -> Result<Self> {
         let fields = field.table(&[&TRIGGERS[..], &[SLOWER_THAN], Self::WORDS].concat())?;
         let threshold = fields.one_of(&TRIGGERS)?;
-        let [error_ratio, _error_count, slow_ratio] = TRIGGERS;
+        let [error_ratio, _error_count, error_streak, slow_ratio] = TRIGGERS;
         let trigger = match threshold.name {
             word if word == slow_ratio => Trigger::SlowRatio {
                 ratio: threshold.ratio()?,
@@ -114,6 +110,7 @@ impl Setting for BreakerSpec {
                 return Err(fields.error(SLOWER_THAN, "needs `slow_ratio`"));
             }
             word if word == error_ratio => Trigger::ErrorRatio(threshold.ratio()?),
+            word if word == error_streak => Trigger::ErrorStreak(threshold.whole()?),
             _ if threshold.ratio().is_ok_and(|count| count > 0.0 && count < 1.0) => {
                 return Err(threshold.error("is below 1, so is likely a ratio; use `error_ratio`"));
             }
@@ -123,10 +120,11 @@ impl Setting for BreakerSpec {
     }
 
     fn write(&self) -> Value<'static> {
-        let [error_ratio, error_count, slow_ratio] = TRIGGERS;
+        let [error_ratio, error_count, error_streak, slow_ratio] = TRIGGERS;
         let trigger = match self.trigger {
             Trigger::ErrorRatio(ratio) => vec![(error_ratio, Value::number(ratio))],
             Trigger::ErrorCount(count) => vec![(error_count, count.write())],
+            Trigger::ErrorStreak(calls) => vec![(error_streak, calls.write())],
             Trigger::SlowRatio { ratio, slower_than } => {
                 vec![(slow_ratio, Value::number(ratio)), (SLOWER_THAN, slower_than.write())]
             }
@@ -199,6 +197,19 @@ impl Setting for Vec<Condition> {
             Value::table([(key, Value::text(&test.key)), (values, Value::texts(&test.values))])
         };
         if let [only] = &self[..] { one(only) } else { Value::list(self.iter().map(one)) }
+    }
+}
+
+impl Setting for Priority {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let ([key, values], fields) = (CONDITION, field.table(&CONDITION)?);
+        let key = fields.require(key)?.parse(KEY, words::key)?;
+        Ok(Self { key, values: fields.require(values)?.each(Setting::read)? })
+    }
+
+    fn write(&self) -> Value<'static> {
+        let [key, values] = CONDITION;
+        Value::table([(key, Value::text(&self.key)), (values, Value::texts(&self.values))])
     }
 }
 

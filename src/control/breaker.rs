@@ -1,16 +1,17 @@
 //! The circuit breaker.
 
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::running::Running;
 use super::{
-    BreakerState, Change, Context, Control, End, Notice, Outcome, Request, Retry, Stage, Taken,
-    Ticket, Verdict,
+    BreakerState, Change, Context, Control, End, Excuse, Notice, Outcome, Request, Retry, Stage,
+    Taken, Ticket, Verdict,
 };
 use crate::clock::{Nanos, nanos};
-use crate::rule::{BreakerSpec, Trigger};
-use crate::store::{Allowance, Count, History, Policy, State};
+use crate::rule::{BreakerSpec, Trigger, Window};
+use crate::store::{Allowance, Count, History, Policy, Room, State};
 use crate::window::Span;
-
-/// A probe's ticket holds its start. Other calls count as older than any outage.
-const NO_PROBE: Ticket = Ticket::new(Stage::Concluded, 0);
 
 pub(crate) struct Breaker {
     pub(crate) spec: BreakerSpec,
@@ -18,16 +19,19 @@ pub(crate) struct Breaker {
 }
 
 pub(crate) enum Circuit {
-    /// The counts of all calls, and of the bad ones.
+    /// The counts of all calls, and of the bad ones. For a streak, the first is instead the streak
+    /// that the last call ended, since that call may yet fail after its head.
     Closed([Count; 2]),
     Open {
         since: Nanos,
+        failed_probes: u32,
     },
     /// `probes` holds the start of each probe that is awaited.
     HalfOpen {
         since: Nanos,
         probes: Box<[Nanos]>,
         good_probes: u32,
+        failed_probes: u32,
     },
 }
 
@@ -58,6 +62,79 @@ impl Breaker {
     /// The buckets of a breaker's sliding window.
     pub(crate) const BUCKETS: u32 = 20;
 
+    /// A probe's ticket holds its start, and beside it one more than the probes that have failed.
+    /// Other calls count as older than any outage, and may have their number among the [`Running`].
+    #[inline]
+    fn ticket(&self) -> Ticket {
+        // Only the head counts as a call's time, however long its stream goes on.
+        Ticket::new(
+            if self.slower_than().is_some() { Stage::Responded } else { Stage::Concluded },
+            0,
+        )
+    }
+
+    #[inline]
+    fn slower_than(&self) -> Option<Nanos> {
+        if let Trigger::SlowRatio { slower_than, .. } = self.spec.trigger {
+            Some(nanos(slower_than))
+        } else {
+            None
+        }
+    }
+
+    fn open_for(&self, failed_probes: u32) -> Nanos {
+        let grown = self.spec.open_for.saturating_mul(2_u32.saturating_pow(failed_probes));
+        nanos(grown.min(self.spec.max_open_for.unwrap_or(self.spec.open_for)))
+    }
+
+    /// Counts calls that have all gone the same way.
+    fn count(
+        &self,
+        counts: &mut [Count; 2],
+        history: &mut History,
+        time: Nanos,
+        calls: u64,
+        is_bad: bool,
+    ) {
+        match (self.spec.trigger, is_bad) {
+            _ if calls == 0 => {}
+            (Trigger::ErrorStreak(_), true) => counts[1].add(history, &self.span, time, calls),
+            (Trigger::ErrorStreak(_), false) => {
+                let ended = std::mem::take(&mut counts[1]);
+                counts[0] = if calls == 1 { ended } else { Count::default() };
+            }
+            _ => counts[..1 + usize::from(is_bad)]
+                .iter_mut()
+                .for_each(|it| it.add(history, &self.span, time, calls)),
+        }
+    }
+
+    /// Takes back a call that was counted as good.
+    fn uncount(&self, counts: &mut [Count; 2], cx: &mut Context<'_>, judged_at: Nanos) {
+        match self.spec.trigger {
+            Trigger::ErrorStreak(_) if counts[1].is_empty(&self.span, cx.now) => {
+                counts[1] = std::mem::take(&mut counts[0])
+            }
+            Trigger::ErrorStreak(_) => {}
+            _ => counts[0].remove(cx.history, &self.span, [judged_at, cx.now], 1),
+        }
+    }
+
+    /// Counts calls in a closed breaker, and opens it if they take it over the threshold.
+    fn record(
+        &self,
+        circuit: &mut Allowance<Circuit>,
+        cx: &mut Context<'_>,
+        calls: u64,
+        is_bad: bool,
+    ) {
+        let Circuit::Closed(counts) = &mut **circuit else { return };
+        self.count(counts, cx.history, cx.now, calls, is_bad);
+        if self.over_threshold(counts, cx) >= Some(self.spec.min_requests.into()) {
+            self.switch(circuit, cx, Circuit::Open { since: cx.now, failed_probes: 0 });
+        }
+    }
+
     /// Whether the call was bad, unless it says nothing.
     #[inline]
     fn judge(&self, end: End) -> Option<bool> {
@@ -81,12 +158,12 @@ impl Breaker {
         }
         let [calls, bad] = [calls, bad].map(|it| it.read(cx.history, &self.span, cx.now).total());
         let is_over = match self.spec.trigger {
-            Trigger::ErrorCount(count) => bad >= count.into(),
+            Trigger::ErrorCount(count) | Trigger::ErrorStreak(count) => bad >= count.into(),
             Trigger::ErrorRatio(ratio) | Trigger::SlowRatio { ratio, .. } => {
                 bad >= calls || bad as f64 / calls as f64 > ratio
             }
         };
-        is_over.then_some(calls)
+        is_over.then_some(calls.max(bad))
     }
 
     /// The probes that have not timed out.
@@ -94,9 +171,13 @@ impl Breaker {
         probes.iter().copied().filter(move |start| now < start + nanos(self.spec.probe_timeout))
     }
 
-    fn switch(&self, circuit: &mut Circuit, cx: &mut Context<'_>, to: Circuit) {
+    fn switch(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>, to: Circuit) {
         cx.notice = self.breaker_state(&to).map(Notice::Breaker);
-        *circuit = to;
+        **circuit = to;
+        // The calls that run now say nothing of the service after its outage.
+        if let Some(running) = circuit.extend::<Running>(Room::Nothing) {
+            running.clear();
+        }
     }
 }
 
@@ -106,11 +187,12 @@ impl Policy for Breaker {
     /// A key that never comes back must not stay open for ever.
     fn is_idle(&self, circuit: &Circuit, now: Nanos) -> bool {
         let last = match circuit {
-            Circuit::Closed([calls, _]) => return calls.is_empty(&self.span, now),
-            Circuit::Open { since } => since,
+            Circuit::Closed(counts) => return counts.iter().all(|it| it.is_empty(&self.span, now)),
+            Circuit::Open { since, .. } => since,
             Circuit::HalfOpen { since, probes, .. } => probes.last().unwrap_or(since),
         };
-        last + 2 * nanos(self.spec.open_for + self.spec.probe_timeout + self.spec.over) <= now
+        last + 2 * (self.open_for(u32::MAX) + nanos(self.spec.probe_timeout + self.spec.over))
+            <= now
     }
 
     /// Forgetting an open breaker closes it without a probe.
@@ -123,8 +205,8 @@ impl Policy for Breaker {
     }
 
     fn add_batch(&self, circuit: &mut Circuit, history: &mut History, last_use: Nanos, good: i64) {
-        if let Circuit::Closed([calls, _]) = circuit {
-            calls.add(history, &self.span, last_use, good as u64);
+        if let Circuit::Closed(counts) = circuit {
+            self.count(counts, history, last_use, good as u64, false);
         }
     }
 
@@ -132,7 +214,10 @@ impl Policy for Breaker {
     fn leave_shared(&self, shared: &Circuit, _: Nanos) -> Option<Circuit> {
         Some(match *shared {
             Circuit::Closed(_) => Circuit::default(),
-            Circuit::Open { since } | Circuit::HalfOpen { since, .. } => Circuit::Open { since },
+            Circuit::Open { since, failed_probes }
+            | Circuit::HalfOpen { since, failed_probes, .. } => {
+                Circuit::Open { since, failed_probes }
+            }
         })
     }
 }
@@ -140,9 +225,10 @@ impl Policy for Breaker {
 impl Control for Breaker {
     #[inline]
     fn check(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>) -> Verdict {
+        self.refresh(circuit, cx);
         match &**circuit {
             Circuit::Closed(_) => Verdict::Admit,
-            Circuit::Open { since } => match since + nanos(self.spec.open_for) {
+            Circuit::Open { since, failed_probes } => match since + self.open_for(*failed_probes) {
                 until if cx.now < until => Verdict::Refuse(Retry::At(until)),
                 _ => Verdict::Admit,
             },
@@ -160,17 +246,38 @@ impl Control for Breaker {
 
     #[inline]
     fn take(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>) -> Taken {
-        match &mut **circuit {
-            Circuit::Closed(_) => return Taken::Now(Some(NO_PROBE)),
-            &mut Circuit::Open { since } => {
-                let probing = Circuit::HalfOpen { since, probes: [cx.now].into(), good_probes: 0 };
+        let failed_probes = match &mut **circuit {
+            Circuit::Closed(_) => {
+                // Java Sentinel's window counts a call only when it ends.
+                let minds_hangs =
+                    self.slower_than().is_some() && self.spec.window == Window::Sliding;
+                let running =
+                    minds_hangs.then(|| circuit.extend::<Running>(cx.history.room)).flatten();
+                return Taken::Now(Some(Ticket {
+                    outer: running.map(|it| it.add(cx.now)),
+                    ..self.ticket()
+                }));
+            }
+            &mut Circuit::Open { since, failed_probes } => {
+                let probing = Circuit::HalfOpen {
+                    since,
+                    probes: [cx.now].into(),
+                    good_probes: 0,
+                    failed_probes,
+                };
                 self.switch(circuit, cx, probing);
+                failed_probes
             }
-            Circuit::HalfOpen { probes, .. } => {
+            Circuit::HalfOpen { probes, failed_probes, .. } => {
                 *probes = self.awaited(probes, cx.now).chain([cx.now]).collect();
+                *failed_probes
             }
-        }
-        Taken::Now(Some(Ticket { value: cx.now, ..NO_PROBE }))
+        };
+        Taken::Now(Some(Ticket {
+            value: cx.now,
+            outer: Some(NonZeroU64::MIN.saturating_add(failed_probes.into())),
+            ..self.ticket()
+        }))
     }
 
     fn release(
@@ -180,32 +287,36 @@ impl Control for Breaker {
         it: Ticket,
         end: End,
     ) {
-        let (is_bad, open) = (self.judge(end), Circuit::Open { since: cx.now });
+        let is_bad = self.judge(end);
+        let reopened = Circuit::Open {
+            since: cx.now,
+            failed_probes: it.outer.map_or(0, |it| it.get().try_into().unwrap_or(u32::MAX)),
+        };
+        if let (0, Some(number)) = (it.value, it.outer)
+            && !circuit
+                .extend::<Running>(Room::Nothing)
+                .is_some_and(|running| running.remove(number))
+        {
+            return;
+        }
         match &mut **circuit {
             Circuit::Closed(counts) => {
                 if let (End::Failed { judged_at }, Some(_)) = (end, is_bad) {
                     if it.value > 0 && self.awaited(&[it.value], cx.now).count() > 0 {
                         // It was a probe, and has closed the breaker on the strength of its head.
-                        return self.switch(circuit, cx, open);
+                        return self.switch(circuit, cx, reopened);
                     }
-                    counts[0].remove(cx.history, &self.span, [judged_at, cx.now], 1);
+                    self.uncount(counts, cx, judged_at);
                 }
-                for (count, added) in
-                    counts.iter_mut().zip([is_bad.is_some(), is_bad == Some(true)])
-                {
-                    count.add(cx.history, &self.span, cx.now, added.into());
-                }
-                if self.over_threshold(counts, cx) >= Some(self.spec.min_requests.into()) {
-                    self.switch(circuit, cx, open);
-                }
+                self.record(circuit, cx, is_bad.is_some().into(), is_bad == Some(true));
             }
-            Circuit::HalfOpen { since, probes, good_probes } if it.value > *since => {
+            Circuit::HalfOpen { since, probes, good_probes, .. } if it.value > *since => {
                 if let Some(at) = probes.iter().position(|start| *start == it.value) {
                     *probes = [&probes[..at], &probes[at + 1..]].concat().into();
                 }
                 *good_probes += u32::from(is_bad == Some(false));
                 if is_bad == Some(true) {
-                    self.switch(circuit, cx, open);
+                    self.switch(circuit, cx, reopened);
                 } else if *good_probes >= self.spec.probes {
                     self.switch(circuit, cx, Circuit::default());
                 }
@@ -214,9 +325,28 @@ impl Control for Breaker {
         }
     }
 
-    fn change(&self, circuit: &mut Allowance<Circuit>, _: &mut Context<'_>, change: Change) {
+    fn change(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>, change: Change) {
         if let Change::Reset = change {
-            **circuit = Circuit::default();
+            self.switch(circuit, cx, Circuit::default());
+        }
+    }
+
+    fn excuse(&self, circuit: &mut Allowance<Circuit>, ticket: Ticket, excuse: &Arc<dyn Excuse>) {
+        if let (0, Some(number), Some(running)) =
+            (ticket.value, ticket.outer, circuit.extend::<Running>(Room::Nothing))
+        {
+            running.excuse(number, excuse);
+        }
+    }
+
+    /// Counts the calls that have become slow while they run.
+    #[inline]
+    fn refresh(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>) {
+        if let Some(most) = self.slower_than()
+            && let Some(running) = circuit.extend::<Running>(Room::Nothing)
+            && let calls @ 1.. = running.take_overdue(cx.now, most)
+        {
+            self.record(circuit, cx, calls, true);
         }
     }
 
@@ -232,14 +362,17 @@ impl Control for Breaker {
     fn lend(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>) -> Option<(u64, Nanos)> {
         let Circuit::Closed(counts) = &mut **circuit else { return None };
         counts.iter_mut().for_each(|count| count.unpack(cx.history, &self.span, cx.now));
-        self.over_threshold(counts, cx)
-            .is_none()
-            .then(|| (u32::MAX.into(), self.span.next_edge(cx.now)))
+        let is_calm = match self.spec.trigger {
+            // A good call must end a streak before the next bad one adds to it.
+            Trigger::ErrorStreak(_) => counts[1].is_empty(&self.span, cx.now),
+            _ => self.over_threshold(counts, cx).is_none(),
+        };
+        is_calm.then(|| (u32::MAX.into(), self.span.next_edge(cx.now)))
     }
 
     #[inline]
     fn take_on_loan(&self, _: &Request<'_>, _: u64) -> Option<(i64, Option<Ticket>)> {
-        Some((0, Some(NO_PROBE)))
+        self.slower_than().is_none().then(|| (0, Some(self.ticket())))
     }
 
     #[inline]

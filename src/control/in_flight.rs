@@ -27,6 +27,8 @@ impl Policy for InFlight {
 }
 
 impl Control for InFlight {
+    const CAN_QUEUE: bool = true;
+
     #[inline]
     fn check(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Verdict {
         match cx.limit as i64 {

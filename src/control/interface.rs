@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::{
-    Answer, BreakerState, Change, End, Inquiry, RemoteStatus, Taken, Ticket, Usage, Verdict,
+    Answer, BreakerState, Change, End, Excuse, Inquiry, RemoteStatus, Taken, Ticket, Usage, Verdict,
 };
 use crate::clock::Nanos;
 use crate::rule::KeyValue;
@@ -19,6 +19,9 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
     /// Whether it sees to holds itself, because they are kept elsewhere.
     const KEEPS_HOLDS: bool = false;
 
+    /// Whether it hands out slots or turns, which requests may queue for.
+    const CAN_QUEUE: bool = false;
+
     /// Says what the rule wants for the request, and spends nothing.
     fn check(&self, allowance: &mut Allowance<Self::State>, cx: &mut Context<'_>) -> Verdict;
 
@@ -30,6 +33,12 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
 
     /// Makes the part of a change that concerns the control's own state.
     fn change(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>, _: Change) {}
+
+    /// Has the part of a running call's time that `excuse` tells of not count against it.
+    fn excuse(&self, _: &mut Allowance<Self::State>, _: Ticket, _excuse: &Arc<dyn Excuse>) {}
+
+    /// Brings the state up to date without a request.
+    fn refresh(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>) {}
 
     /// Passes an inquiry on, if the allowance is kept elsewhere.
     fn inquire(
@@ -102,6 +111,24 @@ impl Request<'_> {
     }
 }
 
+/// What a control and its allowance's queue tell each other of one request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Queueing {
+    /// How long the turns of the waiters ahead of it take.
+    pub(crate) backlog: Nanos,
+    /// When it joined the queue, if it is now at its head.
+    pub(crate) since: Option<Nanos>,
+    /// From 0 to 1, how much it outranks the requests that fill the limit.
+    pub(crate) favour: f32,
+    /// From the control: how long the request's own turn takes.
+    pub(crate) turn_length: Nanos,
+    /// From the control: whether only favour gets it in.
+    pub(crate) is_beyond_limit: bool,
+    /// From the control: a ticket for [`Stage::Started`](super::Stage), if the request is to let the
+    /// executor's other tasks run first. How long they took comes back as its response time.
+    pub(crate) yields: Option<Ticket>,
+}
+
 /// A request, as one control sees it.
 pub(crate) struct Context<'a> {
     pub(crate) request: &'a Request<'a>,
@@ -125,6 +152,7 @@ pub(crate) struct Context<'a> {
     pub(crate) history: &'a mut History,
     /// The rule's position among those of the request.
     pub(crate) step: u16,
+    pub(crate) queueing: Queueing,
     /// Something to tell the application once no lock is held.
     pub(crate) notice: Option<Notice>,
 }

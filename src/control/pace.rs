@@ -4,12 +4,10 @@
 //! on by the time that its cost takes to refill, and may start once that time has come. Pacing is
 //! the bucket that holds no more than the request at hand.
 
-use std::collections::BTreeMap;
-
 use super::{Change, Context, Control, End, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
 use crate::rule::MAX_AMOUNT;
-use crate::store::{Allowance, Counting, Extension, History, Lookup, Policy, Room, State};
+use crate::store::{Allowance, Counting, History, Lookup, Policy, State};
 use crate::window::{LONGEST_DEBT, TallyBucket};
 
 /// Times before the clock's origin are needed: a full bucket was empty long ago.
@@ -46,25 +44,6 @@ impl State for Schedule {}
 impl Default for Schedule {
     fn default() -> Self {
         Self { empty_at: -LONG, permit_time: 0.0 }
-    }
-}
-
-/// What few keys have.
-#[derive(Default)]
-struct Turns {
-    /// The end and start of turns that were given up while later ones were taken.
-    given_up: BTreeMap<Time, Time>,
-    /// How long those matter. Also, a cost above the limit takes longer than a period to refill.
-    keep_until: Time,
-}
-
-impl Extension for Turns {
-    fn is_idle(&self, now: Nanos) -> bool {
-        self.keep_until <= now as Time
-    }
-
-    fn heap_size(&self) -> usize {
-        self.given_up.len().next_multiple_of(6) * 32
     }
 }
 
@@ -148,6 +127,13 @@ impl Pace {
             - new_depth
     }
 
+    /// A waiter that is woken late keeps the turn that it was due, so that no capacity is lost.
+    #[inline]
+    fn turn_in_queue(&self, schedule: &Schedule, cx: &Context<'_>) -> Time {
+        self.turn(schedule, cx.cost, cx.limit, cx.queueing.since.unwrap_or(cx.now))
+            + cx.queueing.backlog as Time
+    }
+
     /// When a request may start.
     #[inline]
     fn turn(&self, schedule: &Schedule, cost: u64, limit: u64, now: Nanos) -> Time {
@@ -213,6 +199,8 @@ impl Policy for Pace {
 }
 
 impl Control for Pace {
+    const CAN_QUEUE: bool = true;
+
     #[inline]
     fn check(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Verdict {
         let (cost, now) = (cx.cost, cx.now);
@@ -221,12 +209,15 @@ impl Control for Pace {
             empty_at: self.carried_over(schedule, cx.limit_change.take(), now),
             permit_time: self.permit_time,
         };
-        if cx.limit == 0 || self.size(cx.limit).is_some_and(|size| cost > size) {
+        if cx.limit == 0 || cost > self.size(cx.limit).unwrap_or(cx.limit) {
             return Verdict::Refuse(Retry::Never);
         }
-        match self.turn(schedule, cost, cx.limit, now).max(0) as Nanos {
+        cx.queueing.turn_length = self.refill_time(cost, cx.limit) as Nanos;
+        match self.turn_in_queue(schedule, cx).max(0) as Nanos {
             turn if turn <= now || cost == 0 && !self.is_priced => Verdict::Admit,
-            turn if turn - now <= self.max_wait => Verdict::WaitUntil(turn),
+            turn if turn - cx.request.now <= self.max_wait || cx.queueing.since.is_some() => {
+                Verdict::WaitUntil(turn)
+            }
             turn if cx.request.may_wait => Verdict::Refuse(Retry::At(turn - self.max_wait)),
             turn => Verdict::Refuse(Retry::At(turn)),
         }
@@ -238,18 +229,12 @@ impl Control for Pace {
         if cost == 0 {
             return Taken::Now(None);
         }
-        let turn = self.turn(schedule, cost, cx.limit, cx.now);
+        let turn = self.turn_in_queue(schedule, cx);
         schedule.empty_at = turn;
-        if cost > cx.limit
-            && self.burst.is_none()
-            && let Some(turns) = schedule.extend::<Turns>(Room::Plenty)
-        {
-            turns.keep_until = turns.keep_until.max(turn + self.refill_time(cost, cx.limit));
-        }
         Taken::Now(cx.wants_ticket.then_some(Ticket::new(Stage::Admitted, turn as u64)))
     }
 
-    /// Later turns are promised already, so a turn comes back once all after it have.
+    /// Without a bucket, a turn can come back only if no later one has been taken.
     fn release(
         &self,
         schedule: &mut Allowance<Schedule>,
@@ -257,18 +242,9 @@ impl Control for Pace {
         turn: Ticket,
         _: End,
     ) {
-        let (end, mut empty_at) = (turn.value as Time, schedule.empty_at);
-        let Some(Turns { given_up, keep_until }) = schedule.extend(cx.history.room) else { return };
-        *keep_until = (end + self.memory).max(*keep_until);
-        given_up.insert(end, end - self.refill_time(cx.cost, cx.limit));
-        while let Some(start) = given_up.remove(&empty_at) {
-            empty_at = start;
+        if self.burst.is_some() || turn.value as Time == { schedule.empty_at } {
+            self.change(schedule, cx, Change::Refund(turn, cx.cost));
         }
-        let past = cx.now as Time - self.memory;
-        while let Some(oldest) = given_up.first_entry().filter(|oldest| *oldest.key() < past) {
-            oldest.remove();
-        }
-        schedule.empty_at = empty_at;
     }
 
     fn change(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>, change: Change) {
@@ -307,7 +283,8 @@ impl Control for Pace {
         let places = (i128::from(size) + permits_in(self.max_wait as Time)).min(MAX_AMOUNT.into());
         let empty_at = self
             .carried_over(schedule, cx.limit_change, now)
-            .max(now as Time - self.depth(size, limit));
+            .max(now as Time - self.depth(size, limit))
+            + cx.queueing.backlog as Time;
         let refilled = (now + self.max_wait) as Time - empty_at;
         let used = (places - permits_in(refilled)).clamp(0, MAX_AMOUNT.into()) as u64;
         let left = (places as u64).saturating_sub(used);

@@ -48,8 +48,7 @@ pub(crate) type Pending = Pin<Box<dyn Future<Output = Answer> + Send + Sync>>;
 pub(crate) struct Ticket {
     pub(crate) due: Stage,
     pub(crate) value: u64,
-    /// A second value, for a control that wraps the one that made the ticket.
-    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    /// A second value, as for a control that wraps the one that made the ticket.
     pub(crate) outer: Option<NonZeroU64>,
 }
 
@@ -75,6 +74,11 @@ pub(crate) enum Stage {
     Ended,
 }
 
+/// Tells how long a call has so far waited for its client, which is not the service's doing.
+pub(crate) trait Excuse: Send + Sync {
+    fn waited(&self) -> Nanos;
+}
+
 /// What became of a request that held a ticket.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum End {
@@ -83,6 +87,8 @@ pub(crate) enum End {
     /// It ran for `rt`. It has no outcome if it was cancelled, or if that is not known yet.
     Ran {
         rt: Nanos,
+        /// The part of that time which it is known to have waited for the executor.
+        lag: Nanos,
         outcome: Option<Outcome>,
         /// Whether nobody gave the outcome, and the entry was simply dropped.
         is_presumed: bool,
@@ -138,6 +144,8 @@ pub(crate) struct Status {
     pub(crate) held_until: Nanos,
     pub(crate) breaker: Option<BreakerState>,
     pub(crate) is_blind: bool,
+    /// Whether this look found that a breaker had to open.
+    pub(crate) has_opened: bool,
 }
 
 /// The status from a store, or `None` if that did not answer.

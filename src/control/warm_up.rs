@@ -79,6 +79,8 @@ impl<C: Control> Wrapper for WarmUp<C> {
 }
 
 impl<C: Control> Control for WarmUp<C> {
+    const CAN_QUEUE: bool = C::CAN_QUEUE;
+
     /// A key that has no room for its warmth stays cold.
     fn check(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
         let cold = &mut Warmth::default();

@@ -11,7 +11,7 @@ use super::rule_state::{Flag, RuleCounts, RuleState};
 use super::selector::Selector;
 use super::{BreakerEvent, Diagnostic, DiagnosticKind, Event};
 use crate::clock::Nanos;
-use crate::control::Notice;
+use crate::control::{BreakerState, Notice, Status};
 use crate::rule::{Algorithm, Pattern, Rule, RuleKind};
 
 const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
@@ -112,6 +112,13 @@ impl ActiveRule {
             }
             _ => return,
         });
+    }
+
+    /// A look at a breaker can find calls that hang, and so open it.
+    pub(super) fn report_found(&self, status: &Status, now: Nanos) {
+        if status.has_opened {
+            self.report(Notice::Breaker(BreakerState::Open), &self.rule.resource().into(), now);
+        }
     }
 
     fn diagnostic(&self, kind: DiagnosticKind, message: impl Into<String>) -> Diagnostic {

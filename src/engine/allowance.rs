@@ -172,6 +172,7 @@ impl AllowanceHandle {
         };
         let status =
             status.map_err(|problem| AllowanceError::new(Unavailable, &self.rule, problem))?;
+        active.report_found(&status, now);
         if let Some(change) = change {
             report(active, change, &status, now);
         }

@@ -9,14 +9,15 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::permits::{Claim, Extras, Permit, Permits, Threads};
-use super::upkeep::Upkeep;
+use super::queue::Grant;
+use super::upkeep::{Upkeep, Waiting};
 use crate::clock::Nanos;
 use crate::control::{End, Notice, Request, Retry, Usage, Verdict};
-use crate::rule::Methods;
+use crate::rule::{Methods, Rule, Scarce};
 use crate::store::Batch;
 
 /// A control and its table, behind one interface for all kinds.
-pub(super) trait Gate: Upkeep {
+pub(super) trait Gate: Upkeep + Waiting {
     /// Answers the chain exactly once.
     fn pass(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>);
 
@@ -48,6 +49,30 @@ pub(super) enum Role {
     Check,
 }
 
+/// The order in which a request takes what it needs. While it queues for one thing it has all that
+/// comes before and nothing that comes after. So waiters can't block each other, and those of one
+/// tenant don't sit on everybody's slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Arrival,
+    OwnSlot,
+    QueuedSlot,
+    SharedSlot,
+    Turn,
+}
+
+impl Phase {
+    pub(super) fn of(rule: &Rule) -> Self {
+        match rule.scarce().filter(|_| !rule.is_shadow()) {
+            None => Self::Arrival,
+            Some(Scarce::Turns) => Self::Turn,
+            Some(Scarce::Slots) if rule.by().is_some() => Self::OwnSlot,
+            Some(Scarce::Slots) if rule.scope.sharing.queue.is_some() => Self::QueuedSlot,
+            Some(Scarce::Slots) => Self::SharedSlot,
+        }
+    }
+}
+
 /// A rule as one thread applies it to one resource.
 pub(super) struct Step {
     pub(super) gate: Arc<dyn Gate>,
@@ -59,6 +84,7 @@ pub(super) struct Step {
     pub(super) has_quota: bool,
     /// Of the rules that refuse, the lowest is named.
     pub(super) precedence: u32,
+    pub(super) phase: Phase,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +113,8 @@ pub(super) struct Chain<'a> {
     rest: &'a [Claim],
     threads: &'a Threads,
     held: &'a mut Permits,
+    /// The first of the rules that the request has to queue for.
+    queues_at: Option<(Phase, u16)>,
     pub(super) refusal: Option<Refusal>,
     pub(super) notices: Notices,
 }
@@ -99,8 +127,8 @@ impl<'a> Chain<'a> {
         threads: &'a Threads,
         held: &'a mut Permits,
     ) -> Self {
-        let (rest, refusal, notices) = Default::default();
-        Self { request, steps, rest, threads, held, refusal, notices }
+        let (rest, queues_at, refusal, notices) = Default::default();
+        Self { request, steps, rest, threads, held, queues_at, refusal, notices }
     }
 
     /// The claims must be in the order of their steps, which is the order of locks.
@@ -113,12 +141,26 @@ impl<'a> Chain<'a> {
         }
     }
 
-    /// Takes one gate's verdict, asks the gates after it, and says whether this one should spend.
+    /// Takes one gate's verdict, asks the gates after it, and says whether this one should spend
+    /// or have the request join its queue.
     #[inline(always)]
     pub(super) fn answer(&mut self, step: &Step, claim: &Claim, verdict: Verdict) -> bool {
         let agrees = matches!(verdict, Verdict::Admit) || self.object(step, claim.step, verdict);
         self.decide(self.rest);
-        agrees && self.refusal.is_none() && step.role != Role::Check
+        agrees
+            && self.refusal.is_none()
+            && step.role != Role::Check
+            && (self.queues_at.is_none() || self.is_in_time(step, claim))
+    }
+
+    /// Puts off a claim that comes after the queue which the request joins.
+    #[cold]
+    fn is_in_time(&mut self, step: &Step, claim: &Claim) -> bool {
+        let is_in_time = Some((step.phase, claim.step)) <= self.queues_at;
+        if !is_in_time {
+            self.extras().deferred.push(*claim);
+        }
+        is_in_time
     }
 
     fn object(&mut self, step: &Step, position: u16, verdict: Verdict) -> bool {
@@ -126,9 +168,8 @@ impl<'a> Chain<'a> {
             _ if step.role == Role::Count => return true,
             Verdict::Admit => return true,
             Verdict::WaitUntil(_) if step.shadow => return true,
-            Verdict::WaitUntil(time) if self.request.may_wait => {
-                let turn = &mut self.extras().turn;
-                *turn = Some(time).max(*turn);
+            Verdict::WaitUntil(_) if self.request.may_wait => {
+                self.queues_at = self.queues_at.into_iter().chain([(step.phase, position)]).min();
                 return true;
             }
             Verdict::WaitUntil(time) => Retry::At(time),
@@ -159,9 +200,9 @@ impl<'a> Chain<'a> {
         self.held.extras(self.threads)
     }
 
-    #[inline]
-    pub(super) fn keep(&mut self, permit: Permit) {
-        self.held.add(permit, self.threads);
+    #[inline(always)]
+    pub(super) fn keep(&mut self, claim: Claim, grant: Grant) {
+        self.held.keep(claim, grant, self.threads);
     }
 
     #[inline]

@@ -219,7 +219,9 @@ impl Engine {
             key_values.push((at as u16, value));
         }
 
-        if found.lacks_key {
+        let (priority, tenant, lacks_rank) =
+            found.allowance.and_then(|_| active.selector.rank(&subject)).unwrap_or_default();
+        if found.lacks_key || lacks_rank {
             counts.lacked_key.fetch_add(1, Relaxed);
         } else if is_proven.raise() {
             active.state.has_seen_keys.raise();
@@ -229,7 +231,11 @@ impl Engine {
             plan.report(&[(at as u16, Notice::KeyMissing)], self.now());
         }
         let (key, limit) = found.allowance?;
-        let mut claim = Claim::new(key, limit, attributes.cost().into(), at as u16);
+        let mut claim = Claim {
+            priority,
+            tenant,
+            ..Claim::new(key, limit, attributes.cost().into(), at as u16)
+        };
         if active.selector.reads_numbers() {
             let numbers @ [limit, cost] = active.selector.numbers(attributes);
             (claim.limit, claim.cost) = (limit.unwrap_or(claim.limit), cost.unwrap_or(claim.cost));

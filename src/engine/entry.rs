@@ -1,4 +1,7 @@
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::{fmt, thread};
 
 use super::chain::Chain;
@@ -7,7 +10,7 @@ use super::plan::Plan;
 use super::wait::wait;
 use super::{Blocked, DiagnosticKind, Quota};
 use crate::clock::{Clock, Nanos};
-use crate::control::{End, Notice, Outcome, Request, Stage, Usage};
+use crate::control::{End, Excuse, Notice, Outcome, Request, Stage, Usage};
 use crate::rule::KeyValue;
 use crate::stats::Observation;
 
@@ -108,9 +111,23 @@ impl Entry {
         classify: impl FnOnce(&T) -> Outcome,
     ) -> T {
         self.set_outcome(None);
-        let result = work.await;
+        let mut work = pin!(work.into_future());
+        let result = poll_fn(|cx| self.poll_work(work.as_mut(), cx)).await;
         self.set_outcome(Some(classify(&result)));
         result
+    }
+
+    /// Polls the future that does the call's work.
+    #[inline(always)]
+    pub(crate) fn poll_work<F: Future>(
+        &mut self,
+        work: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        match self.held.extras.as_mut().and_then(|extras| extras.yields.as_mut()) {
+            Some(slicing) => slicing.poll(work, &self.plan.steps.clock, cx),
+            None => work.poll(cx),
+        }
     }
 
     /// The quota with least left after this call, if [`Call::with_quota`](crate::Call::with_quota)
@@ -212,6 +229,16 @@ impl Entry {
         }
     }
 
+    /// Tells the rules that look at running calls where to ask for that time.
+    pub(crate) fn excuse_while_running(&self, excuse: &Arc<dyn Excuse>) {
+        for permit @ (claim, _) in
+            self.held.due_at(Stage::Responded).filter(|(_, it)| it.outer.is_some())
+        {
+            let request = Request::new(self.time, self.plan.resource_id());
+            self.plan.steps.list[usize::from(claim.step)].gate.excuse(permit, &request, excuse);
+        }
+    }
+
     pub(crate) fn report_unheld_slots(&self) {
         for (claim, _) in self.held.due_at(Stage::Ended) {
             self.plan.report(&[(claim.step, Notice::SlotNotHeld)], self.clock().now());
@@ -246,11 +273,16 @@ impl Entry {
         }
         self.stage = stage;
         if !self.held.is_empty() {
-            let rt = self.time.saturating_sub(self.held.extras.as_ref().map_or(0, |it| it.excused));
+            let (excused, lag) = self
+                .held
+                .extras
+                .as_ref()
+                .map_or((0, 0), |it| (it.excused, it.yields.as_ref().map_or(0, |it| it.lag)));
+            let rt = self.time.saturating_sub(excused);
             self.release(
                 stage,
                 now,
-                End::Ran { rt, outcome: self.outcome, is_presumed: self.is_presumed },
+                End::Ran { rt, lag, outcome: self.outcome, is_presumed: self.is_presumed },
             );
         }
         now
@@ -268,6 +300,12 @@ impl Entry {
     #[inline(never)]
     fn end(&mut self) {
         if self.stage == Stage::Admitted {
+            if let Some(queued @ (claim, _)) =
+                &self.held.extras.as_mut().and_then(|it| it.queued.take())
+            {
+                let request = Request::new(self.plan.steps.clock.now(), self.plan.resource_id());
+                self.plan.steps.list[usize::from(claim.step)].gate.leave(queued, &request);
+            }
             if !self.held.is_empty() {
                 self.release(Stage::Ended, self.plan.steps.clock.now(), End::Withdrawn);
             }

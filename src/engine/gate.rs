@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::chain::{Chain, Gate, Step};
-use super::permits::{Claim, Permit, Reservation};
+use super::permits::{Claim, Permit};
+use super::queue::Grant;
 use super::relief::Relief;
+
 use crate::clock::Nanos;
 use crate::control::{
     Change, Context, Control, End, Notice, Request, Retry, Stage, Taken, Ticket, Usage, Verdict,
 };
+use crate::rule::Scarce;
 use crate::store::{Allowance, Batch, Loan, Loans, Lookup, Place, Spent, Table, Terms, Visit};
 
 /// For visits that no control asks the resource of.
@@ -26,8 +29,27 @@ pub(super) struct ControlGate<C: Control> {
     pub(super) limit: u64,
     pub(super) limit_varies: bool,
     pub(super) lock_out: Option<Nanos>,
-    /// Whether an admitted request gets a [`Reservation`].
+    /// Whether an admitted request gets a [reservation](super::permits::Reservation).
     pub(super) follows_up: bool,
+    pub(super) sharing: SharingTerms,
+}
+
+/// How a rule shares out its slots or turns.
+pub(super) struct SharingTerms {
+    pub(super) scarce: Option<Scarce>,
+    pub(super) max_wait: Nanos,
+    pub(super) ranks: bool,
+    pub(super) is_fair: bool,
+    pub(super) is_shadow: bool,
+    /// Each waiter has a reference to this.
+    pub(super) waiters: Arc<()>,
+}
+
+impl SharingTerms {
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.max_wait == 0 && !self.ranks
+    }
 }
 
 /// Whether most of a thread's requests are for one allowance, and whether it may then borrow.
@@ -83,11 +105,13 @@ impl<C: Control> ControlGate<C> {
         Visit { allowance, history, loans, now, place }: Visit<'a, C::State>,
     ) -> Locked<'a, C> {
         let (Claim { limit, cost, step, .. }, wants_ticket) = (*claim, request.revocable);
-        let (is_hot, is_alone, spares_lock_out, limit_change, notice) = Default::default();
+        let (is_hot, is_alone, spares_lock_out, limit_change, queueing, notice) =
+            Default::default();
         #[rustfmt::skip]
-let cx = Context {
+
+        let cx = Context {
             request, now, limit, cost, wants_ticket, spares_lock_out, is_hot, is_alone, place, history,
-            step, limit_change, notice,
+            step, limit_change, queueing, notice,
         };
         Locked { control: &self.control, claim, allowance, loans, cx }
     }
@@ -141,6 +165,26 @@ let cx = Context {
         self.control.change(allowance, cx, change);
     }
 
+    /// What a request has from the control that has just taken it.
+    #[inline(always)]
+    pub(super) fn grant(
+        &self,
+        standing: (u8, u32),
+        ticket: Option<Ticket>,
+        allowance: &mut Allowance<C::State>,
+        cx: &Context<'_>,
+    ) -> Grant {
+        if C::CAN_QUEUE && self.sharing.ranks {
+            self.note_admission(standing, allowance, cx);
+        }
+        Grant {
+            ticket,
+            is_final: false,
+            yields: cx.queueing.yields,
+            reservation: self.follows_up.then(|| (cx.now, Relief::resets(allowance))),
+        }
+    }
+
     /// The verdict on a key that is held, or that the control has refused.
     #[inline(never)]
     fn refusal(
@@ -192,7 +236,7 @@ let cx = Context {
         let Some(verdict) = loan_verdict(loan, uses) else { return false };
         if chain.answer(step, claim, verdict) {
             loan.spend(now, uses);
-            ticket.inspect(|ticket| chain.keep((*claim, *ticket)));
+            chain.keep(*claim, Grant { ticket, is_final: false, yields: None, reservation: None });
         }
         true
     }
@@ -246,11 +290,14 @@ let cx = Context {
         if self.limit_varies {
             self.follow_limit(&mut locked, claim.limit, true);
         }
-        let mut verdict = loop {
+        let (mut verdict, joining) = loop {
             locked.cx.limit = claim.limit.saturating_sub(lent);
+            if C::CAN_QUEUE && !self.sharing.is_plain() {
+                break self.check_shared(claim, locked.allowance, &mut locked.cx);
+            }
             match control.check(locked.allowance, &mut locked.cx) {
                 Verdict::Refuse(_) if lent > 0 => lent = locked.recall(|_, _| true),
-                verdict => break verdict,
+                verdict => break (verdict, None),
             }
         };
         let Locked { allowance, loans, cx: mut cx @ Context { place, .. }, .. } = locked;
@@ -263,36 +310,33 @@ let cx = Context {
         }
         let (mut spends, mut is_pending) = (chain.answer(step, claim, verdict), false);
         let mut spent = Spent::default();
-        if spends {
+        if let (true, Some(joining), Verdict::WaitUntil(turn)) = (spends, &joining, verdict) {
+            chain.extras().queued = Some(self.join(claim, allowance, &mut cx, joining, turn));
+        } else if spends {
             // A wrapper may have lowered the limit that the ticket was made under.
-            let limit = if lent == 0 { cx.limit } else { claim.limit };
+            let limit = if lent == 0 && !self.follows_up { cx.limit } else { claim.limit };
             cx.wants_ticket |= self.follows_up;
-            let taken = control.take(allowance, &mut cx);
-            let claim = &Claim { in_overflow: place != Place::Own, ..*claim };
-            if self.follows_up
-                && let Taken::Now(ticket) = taken
-            {
-                chain.extras().reservations.push(Reservation {
-                    claim: *claim,
-                    ticket,
-                    excess: 0,
-                    spent_at: now,
-                    resets: Relief::resets(allowance),
-                });
-            }
-            match taken {
+            match control.take(allowance, &mut cx) {
                 Taken::Later(answer) => {
-                    chain.extras().pending.push((Claim { in_overflow: false, ..*claim }, answer));
+                    chain.extras().pending.push((*claim, answer));
                     (spends, is_pending) = (false, true);
                 }
-                // A reservation must be released, which a ticket for admission is only if it fails.
-                Taken::Now(Some(ticket))
-                    if ticket.due > Stage::Admitted || !matches!(place, Place::Counted { .. }) =>
-                {
-                    chain.keep((Claim { limit, ..*claim }, ticket));
-                    spent.reserved = cx.cost as i64;
+                Taken::Now(ticket) => {
+                    // What is reserved in an estimate must be released, which a ticket for admission
+                    // is only if it fails.
+                    let is_final = |it: Ticket| {
+                        it.due == Stage::Admitted && matches!(place, Place::Counted { .. })
+                    };
+                    let mut grant =
+                        self.grant((claim.priority, claim.tenant), ticket, allowance, &cx);
+                    grant.is_final = ticket.is_none_or(is_final);
+                    if grant.is_final {
+                        spent.for_good = cx.cost;
+                    } else {
+                        spent.reserved = cx.cost as i64;
+                    }
+                    chain.keep(Claim { limit, in_overflow: place != Place::Own, ..*claim }, grant);
                 }
-                Taken::Now(_) => spent.for_good = cx.cost,
             }
         }
         if chain.wants_quota(step) && !is_pending {
@@ -415,6 +459,10 @@ impl<C: Control> Gate for ControlGate<C> {
             let now = locked.cx.now;
             locked.recall(|loan, _| uses.is_none() || !loan.holds_for(terms, now));
             self.control.release(locked.allowance, &mut locked.cx, ticket, end);
+            if C::CAN_QUEUE && ticket.due > Stage::Started && !self.sharing.is_plain() {
+                Self::note_free_slot(claim, locked.allowance, now, end);
+            }
+            self.serve(locked.allowance, &mut locked.cx);
             notice = locked.cx.notice;
             // A call that began in the table reserved nothing, even if its key has since left.
             let cost = if claim.in_overflow { claim.cost } else { 0 };

@@ -4,11 +4,12 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::gate::{ControlGate, Locked, NO_RESOURCE};
-use super::permits::{Claim, Reservation};
+use super::permits::{Claim, Permit, Reservation};
+use super::queue::Queue;
 use super::relief::Relief;
 use super::upkeep::{Finding, Upkeep};
 use crate::clock::Nanos;
-use crate::control::{BreakerState, Change, Context, Control, Inquiry, Request, Status};
+use crate::control::{BreakerState, Change, Context, Control, Excuse, Inquiry, Request, Status};
 use crate::store::{Allowance, COMMON_KEY, Lookup, Place, SWEEP_EVERY, Spent};
 #[cfg(feature = "state")]
 use crate::store::{SavedKey, SavedTable};
@@ -19,6 +20,7 @@ impl<C: Control> ControlGate<C> {
         locked.recall(|_, _| true);
         let Locked { allowance, cx, .. } = locked;
         self.apply_to(allowance, cx, change);
+        self.serve(allowance, cx);
         if let Change::Spend(_) = change {
             self.hold_for_debt(allowance, cx);
         }
@@ -47,7 +49,10 @@ impl<C: Control> ControlGate<C> {
     fn status_of(&self, locked: &mut Locked<'_, C>) -> Status {
         locked.recall(|_, _| true);
         let Locked { allowance, cx, .. } = locked;
+        self.control.refresh(allowance, cx);
+        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.backlog);
         Status {
+            has_opened: cx.notice.is_some(),
             usage: self.control.peek(allowance, cx),
             held_until: allowance.held_until(),
             breaker: self.breaker_of(allowance, cx.now),
@@ -119,6 +124,13 @@ impl<C: Control> Upkeep for ControlGate<C> {
             }
             self.assume_limit(&mut locked, None, true);
             self.apply(&mut locked, change)
+        });
+    }
+
+    fn excuse(&self, (claim, ticket): &Permit, request: &Request<'_>, excuse: &Arc<dyn Excuse>) {
+        self.lock(claim, request, |locked| {
+            self.control.excuse(locked.allowance, *ticket, excuse);
+            Spent::default()
         });
     }
 

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use thread_local::ThreadLocal;
 
+use super::queue::{Grant, Place};
+use super::time_slice::Slicing;
 use crate::clock::Nanos;
 use crate::control::{Pending, Stage, Ticket, Usage};
 use crate::rare::Rare;
@@ -22,12 +24,16 @@ pub(super) struct Claim {
     pub(super) step: u16,
     /// Whether the key had no room in the table.
     pub(super) in_overflow: bool,
+    /// Zero is the highest.
+    pub(super) priority: u8,
+    /// A hash of the key that the rule is fair by.
+    pub(super) tenant: u32,
 }
 
 impl Claim {
     #[inline(always)]
     pub(super) fn new(key: u64, limit: u64, cost: u64, step: u16) -> Self {
-        Self { key, limit, cost, step, in_overflow: false }
+        Self { key, limit, cost, step, in_overflow: false, priority: 0, tenant: 0 }
     }
 }
 
@@ -43,6 +49,9 @@ pub(super) struct Reservation {
     /// How often the allowance had been reset.
     pub(super) resets: u32,
 }
+
+/// A claim that is waiting in a queue.
+pub(super) type Queued = (Claim, Place);
 
 /// Something that a request has taken and must report back on.
 pub(super) type Permit = (Claim, Ticket);
@@ -69,8 +78,11 @@ pub(super) struct Extras {
     permits: Vec<Permit>,
     /// The claims that have yet to be answered.
     pub(super) pending: Vec<(Claim, Pending)>,
-    /// When the request may start, if it has to wait for its turn.
-    pub(super) turn: Option<Nanos>,
+    /// The queue that it stands in, and the claims that are to be made once it is through that.
+    pub(super) queued: Option<Queued>,
+    pub(super) deferred: Vec<Claim>,
+    /// Present if it is to let the executor's other tasks run before it starts, and when it wakes.
+    pub(super) yields: Option<Slicing>,
     pub(super) quota: Option<(u16, Usage)>,
     /// The part of the response time that rules don't hold against the service.
     pub(super) excused: Nanos,
@@ -109,7 +121,9 @@ impl Permits {
 
     #[inline]
     pub(super) fn must_wait(&self) -> bool {
-        self.extras.as_ref().is_some_and(|it| it.turn.is_some() || !it.pending.is_empty())
+        self.extras
+            .as_ref()
+            .is_some_and(|it| it.queued.is_some() || it.yields.is_some() || !it.pending.is_empty())
     }
 
     #[inline]
@@ -161,6 +175,28 @@ impl Permits {
         result
     }
 
+    /// Keeps what a control has given a request.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, claim: Claim, grant: Grant, threads: &Threads) {
+        let Grant { ticket, is_final, yields, reservation } = grant;
+        if let Some((spent_at, resets)) = reservation {
+            self.extras(threads).reservations.push(Reservation {
+                claim,
+                ticket,
+                excess: 0,
+                spent_at,
+                resets,
+            });
+        }
+        if let Some(ticket) = yields {
+            self.extras(threads).yields = Some(Slicing::default());
+            self.add((claim, ticket), threads);
+        }
+        if let Some(ticket) = ticket.filter(|_| !is_final) {
+            self.add((claim, ticket), threads);
+        }
+    }
+
     /// Forgets the permits that are due by `stage`, which then can't be given back.
     #[inline(always)]
     pub(super) fn discard_due(&mut self, stage: Stage) {
@@ -175,7 +211,8 @@ impl Permits {
         extras.judges.clear();
         extras.reservations.clear();
         extras.key_values.clear();
-        (extras.turn, extras.quota, extras.excused) = (None, None, 0);
+        extras.deferred.clear();
+        (extras.yields, extras.quota, extras.excused) = (None, None, 0);
         let spares = threads.known().map(|thread| thread.spares.borrow_mut());
         if let Some(mut spares) = spares.filter(|spares| spares.len() < MAX_SPARES) {
             spares.push(extras);

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::Attributes;
 use super::active::ActiveRule;
-use super::chain::{Role, Step};
+use super::chain::{Phase, Role, Step};
 use super::matcher::Ids;
 use super::permits::{Permit, Threads};
 use super::rule_set::{Effect, RuleSet};
@@ -113,6 +113,7 @@ impl Steps {
                     role,
                     shadow: rule.is_shadow(),
                     has_quota: rule.limit().is_some() && role == Role::Enforce && !rule.is_shadow(),
+                    phase: Phase::of(rule),
                     precedence: u32::from(rule.kind() != RuleKind::Deny) << 31 | index as u32,
                 });
                 rules.push(StepRule {
@@ -122,7 +123,11 @@ impl Steps {
                     plain_limit: (!selector.reads_keys() && !selector.reads_numbers())
                         .then_some(selector.limit),
                 });
-                waits = if rule.waits().is_some() { waits.with(methods) } else { waits };
+                waits = if rule.waits().is_some() || rule.scope.sharing.ranks_requests() {
+                    waits.with(methods)
+                } else {
+                    waits
+                };
             }
         }
         let shortcut = match (&list[..], &rules[..]) {

@@ -5,6 +5,7 @@ use std::hash::Hasher;
 
 use super::Attributes;
 use super::hasher::KeyHasher;
+use super::ranking::Ranking;
 use crate::rule::{
     Condition, Fault, Key, KeyValue, MAX_AMOUNT, Pattern, Rule, Scope, Spelling, Value, ValueMap,
 };
@@ -108,6 +109,7 @@ pub(super) struct Selector {
     tiers: Option<Tiers>,
     /// The key whose values the tiers list, if that is not `by`.
     tier_by: Option<Key>,
+    ranking: Option<Ranking>,
     named_amount: Option<String>,
     cost: Option<String>,
     pub(super) limit: u64,
@@ -118,7 +120,7 @@ impl Selector {
         #[rustfmt::skip]
         let Scope {
             by, skip_missing, when, unless, ignore_case: _, name: _, max_keys: _, shadow: _,
-            obey_retry_after: _,
+            obey_retry_after: _, sharing: _,
         } = &rule.scope;
         let spelling = |key: &Key| rule.scope.spelling(key);
         let tier_by = rule.limit().and_then(|limit| limit.tier_by.as_ref());
@@ -134,6 +136,7 @@ impl Selector {
             unless: Test::compile("unless", unless, |_| Spelling::default())?,
             tiers: tiers.transpose().map_err(|why| Fault::new("tier", why))?,
             tier_by: tier_by.cloned(),
+            ranking: Ranking::new(rule, hasher)?,
             named_amount: rule.limit().and_then(|limit| limit.named_amount.clone()),
             cost: rule.cost().map(str::to_owned),
             limit: rule.amount().unwrap_or(0),
@@ -146,7 +149,13 @@ impl Selector {
     }
 
     pub(super) fn reads_keys(&self) -> bool {
-        !self.by.is_empty() || self.has_tests() || self.tier_by.is_some()
+        !self.by.is_empty() || self.has_tests() || self.tier_by.is_some() || self.ranking.is_some()
+    }
+
+    /// If the rule ranks requests: this one's priority, its tenant, and whether it lacks a key for them.
+    #[inline]
+    pub(super) fn rank(&self, subject: &Subject<'_, impl Attributes>) -> Option<(u8, u32, bool)> {
+        Some(self.ranking.as_ref()?.of(|key, each| subject.values(key, each)))
     }
 
     #[inline]

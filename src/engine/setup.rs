@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::chain::Gate;
 use super::cluster::{Cluster, Ledger, NO_LINK};
-use super::gate::ControlGate;
+use super::gate::{ControlGate, SharingTerms};
 use crate::clock::{Clock, Nanos, nanos};
 use crate::control::{
     Breaker, Control, Cpu, Deny, InFlight, Load, MeanRt, Pace, Rate, System, WarmUp,
 };
-use crate::rule::{Action, Fault, LimitSpec, Rule, Signal, Window};
+use crate::rule::{Action, Fault, LimitSpec, Rule, Sharing, Signal, Window};
 use crate::store::{Budget, Table};
 use crate::window::{Calendar, CalendarWindows, Expiry, Span, Windows};
 
@@ -124,6 +124,15 @@ let &LimitSpec {
         };
         let limit = self.rule.limit();
         let lock_out = limit.and_then(|limit| limit.lock_out).map(nanos);
+        let Sharing { queue, fair, priority: _ } = &self.rule.scope.sharing;
+        let sharing = SharingTerms {
+            scarce: self.rule.scarce(),
+            max_wait: queue.or(limit.and_then(|limit| limit.pace)).map_or(0, nanos),
+            ranks: self.rule.scope.sharing.ranks_requests(),
+            is_fair: fair.is_some(),
+            is_shadow: self.rule.is_shadow(),
+            waiters: Arc::default(),
+        };
         Arc::new(ControlGate {
             control,
             table: kept.unwrap_or_else(|| new().into()),
@@ -132,11 +141,13 @@ let &LimitSpec {
             version: self.version,
             may_lend: limit.is_none_or(|limit| limit.relate.is_none())
                 && lock_out.is_none()
+                && sharing.is_plain()
                 && !self.rule.follows_up(),
             limit: self.rule.amount().unwrap_or(0),
             limit_varies: limit.is_some_and(LimitSpec::varies),
             lock_out,
             follows_up: self.rule.follows_up(),
+            sharing,
         })
     }
 }

@@ -39,6 +39,7 @@ impl Shortcut {
             skip_missing: _,
             max_keys: _,
             obey_retry_after: _,
+            sharing: _,
             shadow: _,
         } = &rule.scope;
         let LimitSpec {

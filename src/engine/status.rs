@@ -49,6 +49,7 @@ impl RuleStatus {
     fn new(active: &ActiveRule, now: Nanos) -> Self {
         let ActiveRule { rule, gate, .. } = active;
         let (found, census) = (gate.status(now), gate.census());
+        active.report_found(&found, now);
         Self {
             name: active.name.clone(),
             resource: rule.resource.clone(),

@@ -3,9 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::permits::{Claim, Reservation};
+use super::permits::{Claim, Permit, Queued, Reservation};
+use super::queue::Grant;
 use crate::clock::Nanos;
-use crate::control::{Change, Inquiry, RemoteStatus, Request, Status};
+use crate::control::{Change, Excuse, Inquiry, RemoteStatus, Request, Status};
 #[cfg(feature = "state")]
 use crate::store::SavedTable;
 use crate::window::{CalendarWindows, Span};
@@ -13,6 +14,8 @@ use crate::window::{CalendarWindows, Span};
 pub(super) trait Upkeep: Send + Sync {
     /// Changes an allowance for a request that it has admitted.
     fn change(&self, reservation: &Reservation, request: &Request<'_>, change: Change);
+
+    fn excuse(&self, permit: &Permit, request: &Request<'_>, excuse: &Arc<dyn Excuse>);
 
     fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding;
 
@@ -53,4 +56,23 @@ pub(super) enum Finding {
     Elsewhere(RemoteStatus),
     /// The key shares an estimate with others, which can't be lowered for one of them.
     NoRoom,
+}
+
+/// What a request does while it stands in one of the rule's queues.
+pub(super) trait Waiting {
+    /// Once this gives anything but `Waits`, the request has left the queue.
+    fn progress(&self, queued: &Queued, now: Nanos) -> Progress;
+
+    /// Gives up its place, and anything that it has been granted, to the next.
+    fn leave(&self, queued: &Queued, request: &Request<'_>);
+}
+
+pub(super) enum Progress {
+    Served(Grant),
+    /// Until then, or until its signal comes.
+    Waits {
+        until: Nanos,
+    },
+    /// Its time is up, or a more deserving request has taken its place.
+    Lost,
 }

@@ -1,13 +1,17 @@
-//! The one place where a request waits: for answers, and then for its turn.
+//! The one place where a request waits: for answers, in queues, and for the executor.
 
+use std::future::poll_fn;
 use std::mem;
+use std::pin::pin;
+use std::task::Poll;
 
 use super::chain::{Chain, Refusal, Step};
 use super::permits::{Permits, Threads};
+use super::upkeep::Progress;
 use crate::clock::{Clock, Nanos};
-use crate::control::{Notice, Request};
+use crate::control::{End, Notice, Request, Retry, Stage};
 
-/// Waits until the request may start, or one of the answers has it refused.
+/// Waits until the request may start, or is refused.
 ///
 /// What it has taken stays in `held`, for the caller to give back if this fails or is dropped.
 pub(super) async fn wait(
@@ -16,16 +20,21 @@ pub(super) async fn wait(
     (steps, threads, clock): (&[Step], &Threads, &Clock),
     report: impl Fn(&[(u16, Notice)], Nanos),
 ) -> Result<(), Refusal> {
-    while let Some(waiting) = held.extras.as_mut().filter(|it| !it.pending.is_empty()) {
-        let key_values = waiting.key_values.clone();
-        let mut pending = mem::take(&mut waiting.pending);
-        pending.sort_by_key(|(claim, _)| claim.step);
+    while let Some(extras) = held.extras.as_mut() {
         let (mut claims, mut answers) = (Vec::new(), Vec::new());
-        for (claim, answer) in pending {
-            answers.push((claim.step, answer.await));
-            claims.push(claim);
+        if !extras.pending.is_empty() {
+            for (claim, answer) in mem::take(&mut extras.pending) {
+                answers.push((claim.step, answer.await));
+                claims.push(claim);
+            }
+        } else if extras.queued.is_some() {
+            claims = mem::take(&mut extras.deferred);
+            stand_in_queue(held, steps, threads, clock).await?;
+        } else {
+            break;
         }
-
+        claims.sort_by_key(|claim| claim.step);
+        let key_values = held.extras(threads).key_values.clone();
         let request =
             Request { now: clock.now(), key_values: &key_values, answers: &answers, ..request };
         let mut chain = Chain::new(&request, steps, threads, held);
@@ -33,8 +42,45 @@ pub(super) async fn wait(
         report(&chain.notices, request.now);
         chain.refusal.map_or(Ok(()), Err)?;
     }
-    if let Some(turn) = held.extras.as_ref().and_then(|extras| extras.turn) {
-        clock.sleep_until(turn).await;
+    if held.extras.as_ref().is_some_and(|extras| extras.yields.is_some()) {
+        let began = clock.now();
+        tokio::task::yield_now().await;
+        let request = Request::new(clock.now(), request.resource);
+        let lag = request.now.saturating_sub(began);
+        let end = End::Ran { rt: lag, lag, outcome: None, is_presumed: false };
+        held.discard_due(Stage::Admitted);
+        held.remove_due(Stage::Started, |permit @ (claim, _), _| {
+            let step = &steps[usize::from(claim.step)];
+            step.gate.release(step, permit, &request, end);
+            None::<()>
+        });
+    }
+    Ok(())
+}
+
+async fn stand_in_queue(
+    held: &mut Permits,
+    steps: &[Step],
+    threads: &Threads,
+    clock: &Clock,
+) -> Result<(), Refusal> {
+    while let Some(queued @ &(claim, ref place)) = held.extras(threads).queued.as_ref() {
+        match steps[usize::from(claim.step)].gate.progress(queued, clock.now()) {
+            Progress::Waits { until } => {
+                let (mut signal, mut timer) =
+                    (pin!(place.signal.changed.notified()), pin!(clock.sleep_until(until)));
+                poll_fn(|cx| match signal.as_mut().poll(cx) {
+                    Poll::Pending => timer.as_mut().poll(cx),
+                    ready => ready,
+                })
+                .await;
+            }
+            Progress::Served(grant) => {
+                held.extras(threads).queued = None;
+                held.keep(claim, grant, threads);
+            }
+            Progress::Lost => return Err(Refusal::by(claim.step, Retry::soon(clock.now()), None)),
+        }
     }
     Ok(())
 }

@@ -59,6 +59,9 @@ impl Attachments {
         let upload = is_judged
             .then(|| Upload::watch(request.body_mut(), entry.clock(), entry.started_at()))
             .flatten();
+        if let Some(upload) = &upload {
+            entry.excuse_while_running(&(upload.clone() as _));
+        }
         (is_exposed || upload.is_some()).then(|| {
             Box::new(Self {
                 admission,

@@ -148,6 +148,12 @@ impl Finish {
         let needs_body = awaits_status || self.needs_body(entry, &head.headers, &body);
         let upload = self.attachments.as_ref().and_then(|it| it.upload.clone());
         let for_caller = self.attachments.as_deref().and_then(Attachments::admission_for_caller);
+        if awaits_status {
+            // The rules that go by the time to the head have their answer.
+            entry.excuse(upload.as_ref().map_or(0, |it| it.waited()));
+            entry.set_outcome(Some(outcome));
+            entry.go_on(Stage::Responded);
+        }
         // Dropped before its status, a gRPC call was cancelled.
         let kept = self.conclude(slot, (!awaits_status).then_some(outcome), needs_body);
         if let Some(shared) = for_caller {

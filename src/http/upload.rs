@@ -16,6 +16,7 @@ use http::{Method, Request, Version};
 use http_body::{Body as _, Frame, SizeHint};
 
 use crate::clock::{Clock, Nanos};
+use crate::control::Excuse;
 use crate::sync::Mutex;
 
 pub(super) struct Upload {
@@ -100,6 +101,12 @@ impl Upload {
 
     fn stop_waiting(&self, progress: &mut Progress) {
         progress.waited += progress.waiting_since.take().map_or(0, |since| self.since(since));
+    }
+}
+
+impl Excuse for Upload {
+    fn waited(&self) -> Nanos {
+        self.waited()
     }
 }
 

@@ -2,6 +2,7 @@ use std::fmt;
 
 use super::Fault;
 use super::scope::{Scope, common_settings, key_settings};
+use super::sharing::sharing_settings;
 use super::validate::require;
 
 /// A limit in flight that needs no threshold: it finds the service's capacity from its response
@@ -58,6 +59,7 @@ impl Adaptive {
 
 common_settings!(Adaptive);
 key_settings!(Adaptive);
+sharing_settings!(Adaptive);
 
 impl AdaptiveSpec {
     pub(super) fn validate(&self) -> Result<(), Fault> {

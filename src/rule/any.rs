@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::validate::require;
 use super::{
     Adaptive, AdaptiveSpec, Breaker, BreakerSpec, Deny, Fault, Input, Key, Limit, LimitSpec,
-    Pattern, RuleError, Scope, System, SystemSpec, Tail,
+    Pattern, RuleError, Scarce, Scope, System, SystemSpec, Tail,
 };
 
 /// One rule of any kind. [`Limit`], [`Breaker`], [`Adaptive`], [`System`] and [`Deny`] each
@@ -141,7 +141,9 @@ impl Rule {
     pub(crate) fn keys(&self) -> impl Iterator<Item = (&'static str, &Key)> {
         let by = self.by().into_iter().flat_map(Key::parts).map(|key| ("by", key));
         let tier_by = self.limit().and_then(|limit| Some(("tier_by", limit.tier_by.as_ref()?)));
-        by.chain(tier_by).chain(self.scope.conditions().map(|(field, test)| (field, &test.key)))
+        by.chain(tier_by)
+            .chain(self.scope.sharing.keys())
+            .chain(self.scope.conditions().map(|(field, test)| (field, &test.key)))
     }
 
     /// All that the application must supply, with the field that names it.
@@ -166,9 +168,25 @@ impl Rule {
 
     /// The field that can make a request wait, if there is one.
     pub(crate) fn waits(&self) -> Option<&'static str> {
-        let limit = self.limit()?;
-        let paced = !self.scope.shadow && limit.pace.is_some_and(|wait| !wait.is_zero());
-        if limit.cluster { Some("cluster") } else { paced.then_some("pace") }
+        match self.scarce() {
+            _ if self.is_cluster() => Some("cluster"),
+            _ if self.scope.shadow => None,
+            Some(Scarce::Turns) => Some("pace"),
+            _ => self.scope.sharing.queue.map(|_| "queue"),
+        }
+    }
+
+    /// What requests can wait for under this rule, or be ranked for.
+    pub(crate) fn scarce(&self) -> Option<Scarce> {
+        match &self.action {
+            Action::Limit(limit) if limit.pace.is_some_and(|wait| !wait.is_zero()) => {
+                Some(Scarce::Turns)
+            }
+            Action::Limit(LimitSpec { period: None, relate: None, .. })
+            | Action::Adaptive(_)
+            | Action::System(_) => Some(Scarce::Slots),
+            _ => None,
+        }
     }
 
     /// The rule's own pattern, and then that of the traffic that it relates to.
@@ -188,6 +206,7 @@ impl Rule {
         }
         let takes_by = !matches!(self.action, Action::Deny(()) | Action::System(_));
         self.scope.validate(self.keys(), &patterns, takes_by)?;
+        self.scope.sharing.validate(self.scarce())?;
         if self.scope.obey_retry_after.is_some() {
             let by_resource = self.by().is_some_and(|by| by.parts().contains(&Key::Resource));
             let problem =

@@ -32,6 +32,7 @@ pub(crate) struct BreakerSpec {
     pub(crate) over: Duration,
     pub(crate) window: Window,
     pub(crate) open_for: Duration,
+    pub(crate) max_open_for: Option<Duration>,
     pub(crate) probes: u32,
     pub(crate) probe_timeout: Duration,
 }
@@ -40,6 +41,7 @@ pub(crate) struct BreakerSpec {
 pub(crate) enum Trigger {
     ErrorRatio(f64),
     ErrorCount(u32),
+    ErrorStreak(u32),
     SlowRatio { ratio: f64, slower_than: Duration },
 }
 
@@ -58,9 +60,15 @@ impl Breaker {
         Self::on(Trigger::ErrorCount(count))
     }
 
+    /// Opens when `calls` calls in a row are exceptions. This suits a service that has too few calls
+    /// for a ratio. The calls must fall within [`over`](Self::over), which here is a day by default.
+    pub fn error_streak(calls: u32) -> Self {
+        Self::on(Trigger::ErrorStreak(calls))
+    }
+
     /// Opens when more than `ratio` of the calls, or all of them, take longer than `slower_than`.
     ///
-    /// A call that is cancelled after that time, as by a timeout, counts as slow.
+    /// A call counts as slow once it has run for that long, even if it hangs or is then cancelled.
     pub fn slow_ratio(ratio: f64, slower_than: Duration) -> Self {
         Self::on(Trigger::SlowRatio { ratio, slower_than })
     }
@@ -91,6 +99,13 @@ impl Breaker {
         self
     }
 
+    /// Doubles the open time after each probe that fails, up to `cap`. It starts from
+    /// [`open_for`](Self::open_for) again once the breaker has closed.
+    pub fn max_open_for(mut self, cap: Duration) -> Self {
+        self.spec.max_open_for = Some(cap);
+        self
+    }
+
     /// Sets how many probes are let through, all of which must go well to close the breaker. The
     /// default is 1.
     pub fn probes(mut self, probes: u32) -> Self {
@@ -112,21 +127,43 @@ impl BreakerSpec {
     pub(crate) fn new(trigger: Trigger) -> Self {
         Self {
             trigger,
-            min_requests: if matches!(trigger, Trigger::ErrorCount(_)) { 1 } else { 10 },
-            over: Duration::from_secs(10),
+            min_requests: if matches!(trigger, Trigger::ErrorCount(_) | Trigger::ErrorStreak(_)) {
+                1
+            } else {
+                10
+            },
+            over: Duration::from_secs(if matches!(trigger, Trigger::ErrorStreak(_)) {
+                86_400
+            } else {
+                10
+            }),
             window: Window::Sliding,
             open_for: Duration::from_secs(10),
+            max_open_for: None,
             probes: 1,
             probe_timeout: Duration::from_secs(10),
         }
     }
 
     pub(super) fn validate(&self) -> Result<(), Fault> {
-        let Self { trigger, min_requests, over, window, open_for, probes, probe_timeout } = *self;
+        let Self {
+            trigger,
+            min_requests,
+            over,
+            window,
+            open_for,
+            max_open_for,
+            probes,
+            probe_timeout,
+        } = *self;
         match trigger {
             Trigger::ErrorRatio(threshold) => ratio("breaker.error_ratio", threshold)?,
             Trigger::ErrorCount(count) => {
                 require(count >= 1, "breaker.error_count", "must be at least 1")?;
+            }
+            Trigger::ErrorStreak(calls) => {
+                require(calls >= 1, "breaker.error_streak", "must be at least 1")?;
+                require(min_requests == 1, "breaker.min_requests", "has no meaning for a streak")?;
             }
             Trigger::SlowRatio { ratio: threshold, slower_than } => {
                 ratio("breaker.slow_ratio", threshold)?;
@@ -137,6 +174,7 @@ impl BreakerSpec {
         require((1..=1000).contains(&probes), "breaker.probes", "must be from 1 to 1000")?;
         time("breaker.over", over, SHORTEST)?;
         time("breaker.open_for", open_for, SHORTEST)?;
+        time("breaker.max_open_for", max_open_for.unwrap_or(open_for), open_for)?;
         time("breaker.probe_timeout", probe_timeout, SHORTEST)?;
         require(
             window != Window::Calendar,
@@ -152,10 +190,12 @@ impl fmt::Display for BreakerSpec {
         #[rustfmt::skip]
         let Self {
             trigger, min_requests: _, over: _, window: _, open_for: _, probes: _, probe_timeout: _,
+            max_open_for: _,
         } = self;
         match *trigger {
             Trigger::ErrorRatio(ratio) => write!(f, "breaker on an error ratio over {ratio}"),
             Trigger::ErrorCount(count) => write!(f, "breaker on an error count of {count}"),
+            Trigger::ErrorStreak(calls) => write!(f, "breaker on {calls} errors in a row"),
             Trigger::SlowRatio { ratio, slower_than } => {
                 write!(f, "breaker on over {ratio} of calls slower than {}", Time(slower_than))
             }

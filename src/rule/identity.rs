@@ -34,6 +34,7 @@ pub(crate) struct Shape<'a> {
 pub(crate) struct Algorithm {
     is_paced: bool,
     counts_slow_calls: bool,
+    counts_streak: bool,
     signal: Option<Discriminant<Signal>>,
 }
 
@@ -56,6 +57,7 @@ impl<'a> Identity<'a> {
             skip_missing: _,
             max_keys: _,
             obey_retry_after: _,
+            sharing: _,
         } = &rule.scope;
         let limit = rule.limit();
         let relate = limit.and_then(|limit| limit.relate.as_deref());
@@ -65,6 +67,8 @@ impl<'a> Identity<'a> {
                 is_paced: limit.is_some_and(|limit| limit.is_paced()),
                 counts_slow_calls: breaker
                     .is_some_and(|it| matches!(it.trigger, Trigger::SlowRatio { .. })),
+                counts_streak: breaker
+                    .is_some_and(|it| matches!(it.trigger, Trigger::ErrorStreak(_))),
                 signal,
             },
             name: name.as_deref(),

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::scope::{Scope, common_settings, key_settings};
+use super::sharing::sharing_settings;
 use super::{Key, LimitSpec, Window};
 use crate::window::Unit;
 
@@ -195,3 +196,4 @@ impl Limit {
 
 common_settings!(Limit);
 key_settings!(Limit);
+sharing_settings!(Limit);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::validate::{self, require};
-use super::{Condition, Fault, Key, Pattern, Spelling};
+use super::{Condition, Fault, Key, Pattern, Sharing, Spelling};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scope {
@@ -16,6 +16,7 @@ pub(crate) struct Scope {
     pub(crate) when: Vec<Condition>,
     pub(crate) unless: Vec<Condition>,
     pub(crate) obey_retry_after: Option<Duration>,
+    pub(crate) sharing: Sharing,
     pub(crate) shadow: bool,
 }
 
@@ -51,6 +52,7 @@ impl Scope {
             obey_retry_after,
             when: _,
             unless: _,
+            sharing: _,
             shadow: _,
         } = self;
         if let Some(name) = name {
@@ -81,12 +83,14 @@ impl fmt::Display for Scope {
         #[rustfmt::skip]
         let Self {
             by, when: _, unless: _, name: _, ignore_case: _, skip_missing: _, max_keys: _, shadow: _,
-            obey_retry_after: _,
+            obey_retry_after: _, sharing,
         } = self;
         if let Some(key) = by {
             write!(f, " by {key}")?;
         }
-        self.conditions().try_for_each(|(word, test)| write!(f, ", {word} {} is listed", test.key))
+        self.conditions()
+            .try_for_each(|(word, test)| write!(f, ", {word} {} is listed", test.key))?;
+        sharing.fmt(f)
     }
 }
 

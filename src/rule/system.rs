@@ -2,6 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::scope::{Scope, common_settings};
+use super::sharing::sharing_settings;
 use super::validate::{ratio, require, time};
 use super::{Fault, Time};
 
@@ -64,6 +65,7 @@ impl System {
 }
 
 common_settings!(System);
+sharing_settings!(System);
 
 impl SystemSpec {
     pub(super) fn validate(&self) -> Result<(), Fault> {

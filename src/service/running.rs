@@ -14,11 +14,11 @@ pub(crate) fn poll_call<F: Future>(
     entry: &mut Option<Entry>,
     cx: &mut Context<'_>,
 ) -> Poll<F::Output> {
-    let mut expect = |outcome| entry.as_mut().map(|entry| entry.set_outcome(outcome));
+    let Some(entry) = entry else { return future.poll(cx) };
     // A panic may be caught before the future is dropped, so it is assumed until disproved.
-    expect(Some(Outcome::Exception));
-    let polled = future.poll(cx);
-    expect(None);
+    entry.set_outcome(Some(Outcome::Exception));
+    let polled = entry.poll_work(future, cx);
+    entry.set_outcome(None);
     polled
 }
 

@@ -81,6 +81,9 @@ fn rule() -> impl Strategy<Value = Rule> {
         text() => Limit::cost,
         text() => Limit::amount,
         time() => Limit::lock_out,
+        time() => Limit::queue,
+        keys() => Limit::fair,
+        (key(), vec(text(), 1..3)) => |it: Limit, (key, values)| it.priority(key, values),
         (key(), text()) => |it: Limit, (key, value)| it.tier_by(key).tier(1, [value]),
         time() => |it: Limit, cap| it.by(Key::Resource).obey_retry_after(cap),
         (large(), vec(text(), 0..3)) => |it: Limit, (amount, values)| it.tier(amount, values),
@@ -95,6 +98,7 @@ fn rule() -> impl Strategy<Value = Rule> {
     let trigger = prop_oneof![
         ratio().prop_map(Breaker::error_ratio),
         amount().prop_map(Breaker::error_count),
+        amount().prop_map(Breaker::error_streak),
         (ratio(), time()).prop_map(|(ratio, time)| Breaker::slow_ratio(ratio, time)),
     ];
     let breaker = maybe!(trigger,
@@ -103,6 +107,7 @@ fn rule() -> impl Strategy<Value = Rule> {
         time() => Breaker::over,
         window() => Breaker::window,
         time() => Breaker::open_for,
+        time() => Breaker::max_open_for,
         amount() => Breaker::probes,
         time() => Breaker::probe_timeout,
     );

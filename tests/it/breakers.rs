@@ -177,3 +177,42 @@ fn a_stream_that_nobody_reads_stays_bounded_and_ends_with_the_engine() {
     drop(sentinel);
     assert_eq!(stream.count().now_or_never(), Some(1025));
 }
+
+#[test]
+fn calls_that_hang_open_a_slow_call_breaker_and_count_once() {
+    for is_looked_at in [false, true] {
+        let (sentinel, clock) = engine(Breaker::slow_ratio(0.5, ms(200)));
+        let hung: Vec<_> = (0..20).map(|_| sentinel.enter("job").unwrap()).collect();
+        clock.advance(secs(3));
+        assert!(!is_looked_at || breaker(&sentinel) == BreakerState::Open);
+        assert_eq!(admitted(&sentinel, 1), 0);
+        clock.advance(secs(10));
+        assert_eq!(admitted(&sentinel, 1), 1);
+        drop(hung);
+        assert_eq!(breaker(&sentinel), BreakerState::Closed);
+    }
+}
+
+#[test]
+fn a_streak_opens_a_breaker_however_quiet_the_service_and_a_success_ends_it() {
+    let (sentinel, clock) = engine(Breaker::error_streak(3));
+    let (bad, good) = (Exception, Success);
+    for outcome in [good, bad, bad, good, bad, Ignored, bad, bad] {
+        clock.advance(secs(3600));
+        finish(&sentinel, 1, outcome);
+    }
+    assert_eq!(breaker(&sentinel), BreakerState::Open);
+}
+
+#[test]
+fn the_open_time_doubles_with_each_failed_probe_up_to_its_cap() {
+    let (sentinel, clock) = engine(Breaker::error_count(1).max_open_for(secs(60)));
+    for waits in [&[10, 20, 40, 60, 60][..], &[10, 20]] {
+        for wait in waits {
+            finish(&sentinel, 1, Exception);
+            assert_eq!(sentinel.enter("job").unwrap_err().retry_after(), Some(secs(*wait)));
+            clock.advance(secs(*wait));
+        }
+        finish(&sentinel, 1, Success);
+    }
+}

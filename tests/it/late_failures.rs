@@ -48,7 +48,11 @@ fn a_body_that_fails_is_one_exception_with_or_without_rules() {
 
 #[test]
 fn five_bodies_that_fail_open_a_breaker() {
-    for trigger in [Breaker::error_count(5), Breaker::error_ratio(0.9).min_requests(5)] {
+    for trigger in [
+        Breaker::error_count(5),
+        Breaker::error_streak(5),
+        Breaker::error_ratio(0.9).min_requests(5),
+    ] {
         let site = site(trigger);
         for _ in 0..5 {
             assert!(!is_whole(site.send(request("/broken"))));

@@ -231,19 +231,8 @@ proptest! {
 }
 
 #[test]
-fn a_key_whose_cost_is_above_the_rate_is_remembered_until_its_next_turn() {
-    use std::time::Duration;
-
-    use tower_sentinel::{Key, ManualClock, Sentinel};
-
-    let (clock, limit) = (ManualClock::new(), Limit::per_second(1).pace(Duration::ZERO));
-    let builder = Sentinel::builder(limit.by(Key::named("user"))).key("user");
-    let sentinel = builder.clock(clock.clone()).build().unwrap();
-    let passes_after = |seconds| {
-        clock.advance(Duration::from_secs(seconds));
-        // Taking a census sweeps the table.
-        sentinel.rule_status();
-        sentinel.call("export").key("user", "ann").cost(60).enter().is_ok()
-    };
-    assert_eq!([0, 11, 48, 1].map(passes_after), [true, false, false, true]);
+fn a_cost_above_the_whole_amount_is_refused_for_good() {
+    let (sentinel, _) = engine(Limit::per_second(20).pace(secs(5)));
+    assert_eq!(sentinel.call("job").cost(21).enter().unwrap_err().retry_after(), None);
+    assert!(sentinel.call("job").cost(20).enter().is_ok());
 }

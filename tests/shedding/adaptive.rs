@@ -191,3 +191,30 @@ fn a_clock_that_stands_still_or_steps_back_breaks_nothing() {
     }
     assert_eq!(door.used(), Some(0));
 }
+
+#[test]
+fn spells_of_slow_calls_on_a_service_without_a_queue_are_no_overload() {
+    for (slow_route, slow_per_second) in [("/slow", 50.0), ("/fast", 50.0), ("/slow", 500.0)] {
+        let (door, mut rng) = (Guarded::by(Adaptive::new()), fastrand::Rng::with_seed(3));
+        let (mut running, mut now, mut calls, mut refused) =
+            (std::collections::BTreeMap::new(), 0.0, 0, 0);
+        while now < 300.0 {
+            let slow = if now % 60.0 >= 50.0 { slow_per_second } else { 0.0 };
+            now += Noise::Exponential.draw(&mut rng).1 / (200.0 + slow);
+            let time = std::time::Duration::from_secs_f64(now);
+            while let Some(first) = running.first_entry().filter(|it| *it.key() <= time) {
+                door.clock.set(*first.key());
+                drop(first.remove());
+            }
+            door.clock.set(time);
+            let (route, rt) =
+                if rng.f64() * (200.0 + slow) < slow { (slow_route, 1000) } else { ("/fast", 5) };
+            calls += 1;
+            match door.sentinel.enter(route) {
+                Ok(entry) => drop(running.insert(time + ms(rt), entry)),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused * 1000 < calls, "{slow_route} at {slow_per_second}: {refused} of {calls}");
+    }
+}

@@ -1,6 +1,10 @@
 //! The adaptive limit and system protection.
 
 mod adaptive;
+mod crowd;
+mod executor;
+mod queues;
+mod sharing;
 mod sim;
 mod system;
 mod targets;

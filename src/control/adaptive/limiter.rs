@@ -1,8 +1,9 @@
 //! The calls in flight, and the change between watching and searching.
 
+use super::executor::Executor;
 use super::sample::Ended;
 use super::search::Search;
-use super::watch::{PIONEERS, Watch};
+use super::watch::{CHANCE_QUEUE, PIONEERS, Watch};
 use crate::clock::{Nanos, SECOND};
 use crate::control::{Context, End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
 
@@ -27,6 +28,8 @@ pub(crate) struct Bounds {
     pub(crate) max: u32,
     /// Whether a signal is over its threshold. With `None`, the limiter judges for itself.
     pub(crate) alarm: Option<bool>,
+    /// Whether the rule sheds for a backlog in the executor.
+    pub(crate) minds_executor: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +44,9 @@ pub(crate) struct Limiter {
     relapses: u32,
     watch: Watch,
     search: Option<Search>,
+    executor: Executor,
+    /// The fewest that have been in flight since there was last no reason to shed.
+    backlog: u32,
 }
 
 impl Limiter {
@@ -50,19 +56,43 @@ impl Limiter {
 
     #[inline]
     fn limit(&self, bounds: Bounds) -> Option<u32> {
-        let limit = match &self.search {
-            Some(search) => search.limit,
-            None if bounds.alarm.is_some() => return None,
+        let own = match &self.search {
+            Some(search) => Some(search.limit),
+            None if bounds.alarm.is_some() => None,
             None => {
                 let usual = self.watch.usual().filter(|_| !self.watch.is_young());
-                OPEN_LIMIT.0.max(usual.map_or(0, |usual| (OPEN_LIMIT.1 * usual.crowd) as u32))
+                Some(OPEN_LIMIT.0.max(usual.map_or(0, |usual| (OPEN_LIMIT.1 * usual.crowd) as u32)))
             }
         };
+        let limit = own.into_iter().chain(self.executor.limit()).min()?;
         Some(limit.min(bounds.max).max(bounds.min))
     }
 
+    /// The limit, were it not for a probe.
+    fn steady_limit(&self, limit: u32) -> u32 {
+        let searched = self.search.as_ref().map_or(limit, Search::target);
+        searched.min(self.executor.limit().unwrap_or(u32::MAX)).max(limit)
+    }
+
+    /// Requests that outrank the others may queue inside the service, as far as chance would have them.
+    /// So nothing is kept free for them, and neither a probe nor the first backlog shuts them out.
+    fn favoured_limit(&self, limit: u32, bounds: Bounds, favour: f32) -> u32 {
+        if self.search.as_ref().is_some_and(Search::is_strict) {
+            return limit;
+        }
+        let chance = CHANCE_QUEUE * self.watch.usual().map_or(1.0, |usual| usual.burstiness());
+        let most = self
+            .steady_limit(limit)
+            .max(self.backlog)
+            .saturating_add(chance as u32)
+            .min(bounds.max);
+        limit + (favour * most.saturating_sub(limit) as f32) as u32
+    }
+
     #[inline]
-    pub(crate) fn check(&mut self, bounds: Bounds, now: Nanos) -> Verdict {
+    pub(crate) fn check(&mut self, bounds: Bounds, cx: &mut Context<'_>) -> Verdict {
+        let (now, is_shedding) = (cx.now, self.search.is_some() || self.executor.limit().is_some());
+        self.backlog = if is_shedding { self.backlog.min(self.in_flight) } else { self.in_flight };
         if self.search.is_some() {
             self.go_on_searching(bounds, now);
         } else {
@@ -71,18 +101,34 @@ impl Limiter {
                 self.start_searching(now, 0);
             }
         }
+        if self.executor.is_overloaded() && bounds.minds_executor {
+            self.executor.start_shedding(
+                now,
+                self.in_flight,
+                self.watch.usual().map_or(0.0, |it| it.crowd),
+            );
+        }
         match self.limit(bounds) {
-            Some(limit) if self.in_flight >= limit => {
-                match &mut self.search {
-                    Some(search) => search.note_refusal(now),
-                    // Meeting a `max` that the user chose is no sign of trouble.
-                    None if limit == bounds.max => {}
-                    None => self.start_searching(now, limit),
-                }
-                Verdict::Refuse(Retry::soon(now))
-            }
+            Some(limit) if self.in_flight >= limit => self.at_limit(limit, bounds, cx),
             _ => Verdict::Admit,
         }
+    }
+
+    fn at_limit(&mut self, limit: u32, bounds: Bounds, cx: &mut Context<'_>) -> Verdict {
+        if self.in_flight < self.favoured_limit(limit, bounds, cx.queueing.favour) {
+            cx.queueing.is_beyond_limit = self.in_flight >= self.steady_limit(limit);
+            return Verdict::Admit;
+        }
+        match &mut self.search {
+            _ if self.executor.limit().is_some_and(|own| own <= limit) => {
+                self.executor.note_refusal(cx.now, self.in_flight)
+            }
+            Some(search) => search.note_refusal(cx.now),
+            // Meeting a `max` that the user chose is no sign of trouble.
+            None if limit == bounds.max => {}
+            None => self.start_searching(cx.now, limit),
+        }
+        Verdict::Refuse(Retry::soon(cx.now))
     }
 
     /// `full` is the open limit if that was reached, or else 0.
@@ -104,7 +150,8 @@ impl Limiter {
     }
 
     fn go_on_searching(&mut self, bounds: Bounds, now: Nanos) {
-        let (Some(limit), Some(search)) = (self.limit(bounds), &mut self.search) else { return };
+        let Some(search) = &mut self.search else { return };
+        let limit = search.limit.min(bounds.max).max(bounds.min);
         let alarm = bounds.alarm == Some(true);
         // Shedding clears an alarm by itself, so that alone must not open the door again.
         if !alarm && self.in_flight < limit && search.is_over(now, self.in_flight, self.relapses) {
@@ -126,10 +173,17 @@ impl Limiter {
     }
 
     #[inline]
-    pub(crate) fn take(&mut self, cx: &Context<'_>) -> Ticket {
+    pub(crate) fn take(&mut self, cx: &mut Context<'_>) -> Ticket {
         let now = cx.now;
+        cx.queueing.yields = self
+            .executor
+            .admit(now, cx.request.may_wait, self.search.is_some())
+            .map(|mark| Ticket::new(Stage::Started, mark.into()));
         if self.search.is_none() && self.watch.meets_new(cx.request.resource, self.in_flight) {
             self.pioneers = 0;
+        }
+        if self.in_flight == 0 {
+            self.executor.note_idle(now.saturating_sub(self.moved_at));
         }
         self.in_flight += 1;
         self.moved_at = now;
@@ -144,6 +198,11 @@ impl Limiter {
         Ticket::new(Stage::Responded, u64::from(group) << 32 | u64::from(self.in_flight))
     }
 
+    /// Hears of a call that has yielded.
+    pub(crate) fn resume(&mut self, now: Nanos, ticket: u64, lag: Option<Nanos>) {
+        self.executor.resume(now, ticket as u32, lag);
+    }
+
     #[inline]
     pub(crate) fn release(&mut self, cx: &Context<'_>, ticket: u64, end: End) {
         self.in_flight = self.in_flight.saturating_sub(1);
@@ -153,7 +212,8 @@ impl Limiter {
             End::Withdrawn
             | End::Failed { .. }
             | End::Ran { outcome: Some(Outcome::Ignored), .. } => None,
-            End::Ran { rt, outcome, .. } => {
+            End::Ran { rt, lag, outcome, .. } => {
+                self.executor.record(cx.now, rt, lag);
                 let served = matches!(outcome, Some(Outcome::Success | Outcome::ClientError));
                 let resource = cx.request.resource;
                 (served || !self.is_quick(rt)).then_some(Ended { resource, rt, crowd, served })
@@ -167,7 +227,7 @@ impl Limiter {
         }
         match (&mut self.search, call) {
             (Some(search), _) if group == self.trial => search.record(call),
-            (None, Some(call)) => self.watch.record(call),
+            (None, Some(call)) => self.watch.record(cx.now, call),
             _ => {}
         }
     }

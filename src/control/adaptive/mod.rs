@@ -2,8 +2,10 @@
 //!
 //! No one limit suits both a service that copes, whose bursts need room, and one that is
 //! overloaded, whose queue must be short. So a [`Limiter`] leaves the door wide open while it
-//! [watches](watch) for a backlog, and only then [searches](search) for the capacity.
+//! [watches](watch) for a backlog, and only then [searches](search) for the capacity. A backlog in
+//! the [executor] shows in no response time, and has a limit of its own.
 
+mod executor;
 mod limiter;
 mod routes;
 mod sample;

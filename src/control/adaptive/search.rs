@@ -52,6 +52,8 @@ struct Probe {
     descents: i32,
     /// Whether the capacity is a mere guess.
     is_blind: bool,
+    /// Whether it holds back even the requests with favour, which were too many for the last try.
+    is_strict: bool,
 }
 
 fn differ(a: f64, b: f64) -> bool {
@@ -87,9 +89,13 @@ impl Search {
         search
     }
 
-    fn target(&self) -> u32 {
+    pub(super) fn target(&self) -> u32 {
         let headroom = HEADROOM.0 + (HEADROOM.1 - HEADROOM.0) * self.unloaded.spread.min(1.0);
         ((headroom * self.capacity + self.allowance).round() as u32).max(2)
+    }
+
+    pub(super) fn is_strict(&self) -> bool {
+        self.probe.is_some_and(|probe| probe.is_strict)
     }
 
     /// `floor`, or so many unloaded response times if that is longer.
@@ -125,7 +131,11 @@ impl Search {
         let (probe, mut is_climbing) = (self.probe.take(), false);
         if let Some(found) = sample.means() {
             let slowdown = found.rt / self.routes.expected(self.unloaded.rt);
-            if let Some(probe) = probe {
+            if let Some(probe) = probe
+                && found.crowd > f64::from(limit.max(self.target() * 3 / 4))
+            {
+                self.probe = Some(Probe { is_strict: true, ..probe });
+            } else if let Some(probe) = probe {
                 self.routes.learn(sample.time, weight(1.0, slowdown) as f32);
                 self.after_probe(now, probe, found, slowdown, limit);
             } else {
@@ -137,6 +147,7 @@ impl Search {
             let took_long = sample.time > NO_QUEUE * self.unloaded.rt * sample.calls;
             self.limit = if took_long { limit.div_ceil(2) } else { self.target() };
         }
+
         self.latest = sample;
         self.trial = Trial::new(now, &self.unloaded);
         // A limit that is still on its way up costs goodput, and needs no exact figure.
@@ -188,7 +199,7 @@ impl Search {
 
     fn start_probe(&mut self, level: f64, descents: i32, is_blind: bool) {
         self.limit = (level.round() as u32).max(1);
-        self.probe = Some(Probe { level: self.limit, descents, is_blind });
+        self.probe = Some(Probe { level: self.limit, descents, is_blind, is_strict: false });
     }
 
     fn after_probe(&mut self, now: Nanos, probe: Probe, found: Means, slowdown: f64, limit: u32) {

@@ -11,9 +11,8 @@ use crate::clock::{Nanos, SECOND};
 /// A shorter hiccup is no reason to refuse anyone.
 const SHORTEST_BEAT: Nanos = SECOND / 40;
 /// A queue this long, times the burstiness, can come about by chance well below capacity.
-const CHANCE_QUEUE: f64 = 24.0;
-/// How long a backlog may last while answers are as quick as ever, or none come. It may be no more
-/// than some calls to a slow route.
+pub(super) const CHANCE_QUEUE: f64 = 24.0;
+/// How long a backlog may last while no answer is quick. It may be no more than some slow calls.
 const PATIENCE: Nanos = 2 * SECOND;
 /// The history holds at least this many calls, and this many beats.
 const MEMORY: (f64, f64) = (500.0, 8.0);
@@ -36,8 +35,20 @@ pub(super) struct Watch {
     behind_since: Option<Nanos>,
     pioneers: Pioneers,
     youth: Option<Youth>,
-    /// The first few resources that were called. Zero marks a free place.
-    known: [usize; 8],
+    /// A moving share of the answers that took over twice what is usual for their resource.
+    late_share: f64,
+    /// When the last of the others came.
+    quick_at: Nanos,
+    /// The first few resources that were called.
+    known: [Known; 8],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Known {
+    /// Zero marks a free place.
+    resource: usize,
+    /// A moving mean of log₂(rt), of calls with no queue to speak of ahead of them.
+    log_rt: f64,
 }
 
 #[derive(Default)]
@@ -53,16 +64,32 @@ struct Youth {
 
 impl Watch {
     #[inline]
-    pub(super) fn record(&mut self, call: Ended) {
+    pub(super) fn record(&mut self, now: Nanos, call: Ended) {
         self.beat.add(call);
+        if !call.served {
+            return;
+        }
+        let (log_rt, mut usual) =
+            (rough_log2(call.rt.max(1) as f64), self.usual.map_or(f64::MAX, |it| it.log_rt));
+        if let Some(known) = self.known.iter_mut().find(|it| it.resource == call.resource) {
+            if f64::from(call.crowd) <= CHANCE_QUEUE {
+                known.log_rt +=
+                    (log_rt - known.log_rt) * if known.log_rt == 0.0 { 1.0 } else { 1.0 / 64.0 };
+            }
+            usual = usual.max(known.log_rt);
+        }
+        let is_late = log_rt > usual + 1.0;
+        self.late_share += (f64::from(u8::from(is_late)) - self.late_share) / 16.0;
+        self.quick_at = if is_late { self.quick_at } else { now };
     }
 
     /// Starts afresh at the first call to a resource, and says so. What is usual for the health
     /// checks that came before says nothing about the traffic that follows.
     #[inline]
     pub(super) fn meets_new(&mut self, resource: usize, in_flight: u32) -> bool {
-        let place = self.known.iter_mut().find(|known| **known == resource || **known == 0);
-        let is_new = place.is_some_and(|place| mem::replace(place, resource) == 0);
+        let place =
+            self.known.iter_mut().find(|known| known.resource == resource || known.resource == 0);
+        let is_new = place.is_some_and(|place| mem::replace(&mut place.resource, resource) == 0);
         // With more in flight, a backlog might be learnt as the norm.
         let restarts = is_new && f64::from(in_flight) <= CHANCE_QUEUE;
         if restarts {
@@ -126,10 +153,14 @@ impl Watch {
             self.behind_since = None;
             return false;
         }
-        let behind_for = now.saturating_sub(*self.behind_since.get_or_insert(now));
-        let all_wait = beat.means().is_some_and(|means| means.log_rt > usual.log_rt + 1.0);
+        // A queue delays all. While most answers are quick, the backlog is only of calls that are slow.
+        let behind_for =
+            now.saturating_sub(self.quick_at.max(*self.behind_since.get_or_insert(now)));
+        let slowest = self.known.iter().map(|it| it.log_rt).fold(0.0, f64::max).exp2() as Nanos;
+        let all_wait = beat.means().is_some_and(|means| means.log_rt > usual.log_rt + 1.0)
+            && self.late_share > 2.0 / 3.0;
         let is_draining = in_flight < 0.9 * held;
-        !is_draining && (all_wait || behind_for >= PATIENCE)
+        !is_draining && (all_wait || behind_for >= PATIENCE.max(2 * slowest))
     }
 
     fn learn(&mut self, now: Nanos, recent: Means, in_flight: u32) {

@@ -69,6 +69,9 @@ impl Cpu {
 impl Gauge for Cpu {
     type Memory = Option<(Nanos, CpuTime)>;
 
+    // The executor may have fewer threads than the container has cores, and it tells sooner.
+    const IS_OF_CPU: bool = true;
+
     const EVERY: Nanos = SECOND;
 
     fn read(&self, last: &mut Self::Memory, now: Nanos, _: u32) -> Option<f64> {

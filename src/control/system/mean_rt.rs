@@ -39,6 +39,10 @@ impl Gauge for MeanRt {
         Some(if calls > 0 { time as f64 / calls as f64 } else { (now - stalled_since) as f64 })
     }
 
+    fn record_lag(times: &mut Times, now: Nanos, lag: Nanos) {
+        times.time.add(&SPAN, now, lag.min(3600 * SECOND));
+    }
+
     #[inline]
     fn record(times: &mut Times, now: Nanos, end: End) {
         times.stalled_since = None;

@@ -2,7 +2,7 @@
 
 use crate::clock::Nanos;
 use crate::control::adaptive::{Bounds, Limiter};
-use crate::control::{Context, Control, End, Taken, Ticket, Usage, Verdict};
+use crate::control::{Context, Control, End, Stage, Taken, Ticket, Usage, Verdict};
 use crate::rule::AdaptiveSpec;
 use crate::store::{Allowance, Policy, State};
 
@@ -14,16 +14,27 @@ pub(crate) trait Gauge: Send + Sync + 'static {
     /// The least time between readings.
     const EVERY: Nanos;
 
+    /// Whether a backlog in the executor is the signal at its highest.
+    const IS_OF_CPU: bool = false;
+
     /// The signal, unless it can't be told right now.
     fn read(&self, memory: &mut Self::Memory, now: Nanos, in_flight: u32) -> Option<f64>;
 
     #[inline]
     fn record(_memory: &mut Self::Memory, _now: Nanos, _end: End) {}
 
+    /// Hears how long a call has waited for the executor.
+    fn record_lag(_memory: &mut Self::Memory, _now: Nanos, _lag: Nanos) {}
+
     /// What to ask of the limiter, given whether the signal is over its threshold.
     #[inline]
     fn bounds(&self, alarm: bool) -> Bounds {
-        Bounds { min: 1, max: u32::MAX, alarm: Some(alarm) }
+        Bounds {
+            min: 1,
+            max: u32::MAX,
+            alarm: Some(alarm),
+            minds_executor: alarm || Self::IS_OF_CPU,
+        }
     }
 }
 
@@ -39,7 +50,7 @@ impl Gauge for AdaptiveSpec {
 
     #[inline]
     fn bounds(&self, _: bool) -> Bounds {
-        Bounds { min: self.min, max: self.max, alarm: None }
+        Bounds { min: self.min, max: self.max, alarm: None, minds_executor: true }
     }
 }
 
@@ -91,11 +102,13 @@ impl<G: Gauge> Policy for System<G> {
 }
 
 impl<G: Gauge> Control for System<G> {
+    const CAN_QUEUE: bool = true;
+
     #[inline]
     fn check(&self, slot: &mut Allowance<Self::State>, cx: &mut Context<'_>) -> Verdict {
         self.take_reading(slot, cx.now);
         let state = slot.get_or_insert_default();
-        state.limiter.check(self.gauge.bounds(state.signal > self.threshold), cx.now)
+        state.limiter.check(self.gauge.bounds(state.signal > self.threshold), cx)
     }
 
     #[inline]
@@ -112,6 +125,11 @@ impl<G: Gauge> Control for System<G> {
         end: End,
     ) {
         let state = slot.get_or_insert_default();
+        if it.due == Stage::Started {
+            let lag = if let End::Ran { rt, .. } = end { Some(rt) } else { None };
+            G::record_lag(&mut state.memory, cx.now, lag.unwrap_or(0));
+            return state.limiter.resume(cx.now, it.value, lag);
+        }
         G::record(&mut state.memory, cx.now, end);
         state.limiter.release(cx, it.value, end);
     }

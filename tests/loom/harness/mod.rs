@@ -9,18 +9,24 @@ mod attributes;
 mod chain;
 #[path = "../../../src/engine/gate.rs"]
 mod gate;
+#[path = "../../../src/engine/gate_queue.rs"]
+mod gate_queue;
 #[path = "../../../src/engine/gate_upkeep.rs"]
 mod gate_upkeep;
 #[path = "../../../src/engine/hasher.rs"]
 mod hasher;
 #[path = "../../../src/engine/permits.rs"]
 mod permits;
+#[path = "../../../src/engine/queue.rs"]
+mod queue;
 #[path = "../../../src/engine/relief.rs"]
 mod relief;
 #[path = "../../../src/engine/rule_state.rs"]
 mod rule_state;
 #[path = "../../../src/engine/setup.rs"]
 mod setup;
+#[path = "../../../src/engine/shares.rs"]
+mod shares;
 #[path = "../../../src/engine/shortcut.rs"]
 mod shortcut;
 #[path = "../../../src/engine/upkeep.rs"]
@@ -35,7 +41,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use self::attributes::{Attributes, Name};
-use self::chain::{Chain, Gate, Role, Step};
+use self::chain::{Chain, Gate, Phase, Role, Step};
 use self::cluster::Ledger;
 use self::permits::{Claim, Permits, Threads};
 use self::setup::Setup;
@@ -135,9 +141,10 @@ pub(crate) fn callers<const N: usize>(rules: [impl Into<Rule>; N]) -> [Caller; 2
             .gate()
             .unwrap()
     });
-    let step = |(precedence, gate)| {
+    let step = |(precedence, gate): (u32, _)| {
+        let phase = Phase::of(&rules[precedence as usize]);
         let (batch, methods, role) = (Arc::default(), Methods::ALL, Role::Enforce);
-        Step { gate, batch, methods, role, shadow: false, has_quota: true, precedence }
+        Step { gate, batch, methods, role, shadow: false, has_quota: true, precedence, phase }
     };
     [(); 2].map(|()| {
         let (rules, steps) = (rules.to_vec(), (0..).zip(gates.clone()).map(step).collect());
@@ -167,7 +174,8 @@ impl Caller {
     /// Enters a call that may wait.
     pub(crate) fn queue(&self, call: Call) -> Option<Waiter> {
         let mut entry = self.decide(call, true)?;
-        let turn = entry.held.extras.as_ref().and_then(|extras| extras.turn);
+        let turn =
+            entry.held.extras.as_ref().and_then(|extras| Some(extras.queued.as_ref()?.1.expected));
         let future = Box::pin(async move {
             let (plan, clock) = (entry.caller.0.clone(), ManualClock::new().into());
             let place = (&*plan.steps, &plan.threads, &clock);
@@ -249,10 +257,17 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn finish(mut self, outcome: Outcome) {
-        self.release(End::Ran { rt: 0, outcome: Some(outcome), is_presumed: false });
+        self.release(End::Ran { rt: 0, lag: 0, outcome: Some(outcome), is_presumed: false });
     }
 
     fn release(&mut self, end: End) {
+        if let Some(queued @ (claim, _)) =
+            &self.held.extras.as_mut().and_then(|it| it.queued.take())
+        {
+            self.caller.0.steps[usize::from(claim.step)]
+                .gate
+                .leave(queued, &self.call.request(false));
+        }
         self.held.remove_due(Stage::Ended, |permit @ (claim, _), _| {
             let step = &self.caller.0.steps[usize::from(claim.step)];
             step.gate.release(step, permit, &self.call.request(false), end);

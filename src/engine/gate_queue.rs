@@ -1,0 +1,275 @@
+//! How any control's slots or turns are shared out when there are too few.
+
+use std::sync::Arc;
+
+use super::gate::{ControlGate, NO_RESOURCE};
+use super::permits::{Claim, Queued};
+use super::queue::{Grant, MAX_FOR_A_RULE, MAX_LENGTH, Place, Position, Queue, Signal, Waiter};
+use super::shares::Shares;
+use super::upkeep::{Progress, Waiting};
+use crate::clock::Nanos;
+use crate::control::{Context, Control, End, Queueing, Request, Retry, Taken, Verdict};
+use crate::rule::Scarce;
+use crate::store::{self, Allowance, Room, Spent};
+
+/// Without a `queue`, a request with favour still waits for so many slots to come free.
+const SLOTS_WORTH_WAITING_FOR: u64 = 40;
+const FAVOUR_WORTH_A_WAIT: f32 = 0.2;
+/// If it can't wait either, those that it outranks leave it one slot in so many.
+const SLOTS_FOR_ONE_LEFT: u64 = 10;
+
+/// A request's way into a queue.
+pub(super) struct Joining {
+    position: Position,
+    max_wait: Nanos,
+    /// How many less deserving waiters have to go for it.
+    displaces: usize,
+}
+
+impl<C: Control> ControlGate<C> {
+    /// The verdict of a rule that queues or ranks requests.
+    #[inline(never)]
+    pub(super) fn check_shared(
+        &self,
+        claim: &Claim,
+        allowance: &mut Allowance<C::State>,
+        cx: &mut Context<'_>,
+    ) -> (Verdict, Option<Joining>) {
+        self.serve(allowance, cx);
+        let (now, sharing, mut usage) = (cx.now, &self.sharing, None);
+        let mut max_wait = sharing.max_wait;
+        if sharing.ranks
+            && let Some(shares) = allowance.extend::<Shares>(cx.history.room)
+        {
+            let rank = shares.rank(claim.priority, claim.tenant);
+            (cx.queueing.favour, usage) =
+                (shares.favour(rank), sharing.is_fair.then(|| shares.usage(claim.tenant)));
+            let outranked = shares.outranked(rank, now);
+            if !cx.request.may_wait && sharing.scarce == Some(Scarce::Slots) && outranked >= 0.5 {
+                cx.limit -= cx.limit.div_ceil(SLOTS_FOR_ONE_LEFT).min(cx.limit.saturating_sub(1));
+            } else if max_wait == 0 && cx.queueing.favour >= FAVOUR_WORTH_A_WAIT {
+                max_wait = shares.time_for(SLOTS_WORTH_WAITING_FOR, now);
+            }
+        }
+        let is_paced = sharing.scarce == Some(Scarce::Turns);
+        let standing_if_before = if is_paced { 0 } else { now.saturating_sub(max_wait / 2) };
+        let position_in =
+            |queue: &Queue| queue.position(claim.priority, claim.tenant, usage, standing_if_before);
+        let queue = allowance.extension::<Queue>();
+        let position = queue.map_or_else(|| position_in(&Queue::default()), position_in);
+        cx.queueing.backlog = queue.map_or(0, |queue| queue.backlog);
+        let is_full = queue.is_some_and(|it| it.len() >= MAX_LENGTH)
+            || Arc::strong_count(&sharing.waiters) > MAX_FOR_A_RULE;
+
+        let verdict = self.control.check(allowance, cx);
+        if !cx.request.may_wait
+            || sharing.is_shadow
+            || max_wait == 0
+            || now < allowance.held_until()
+        {
+            return (verdict, None);
+        }
+        let (turn, too_late_by) = match verdict {
+            Verdict::WaitUntil(turn) => (turn, 0),
+            Verdict::Refuse(Retry::At(time)) if is_paced => {
+                (now + max_wait, time.saturating_sub(now).max(1))
+            }
+            Verdict::Refuse(Retry::At(_)) => (now, 0),
+            _ => return (verdict, None),
+        };
+        // It gets in if the waiters that it outranks make enough room.
+        let (mut displaces, mut freed) = (0, 0);
+        let mut behind =
+            allowance.extension::<Queue>().into_iter().flat_map(|it| it.behind(position));
+        while freed < too_late_by || is_full && displaces == 0 {
+            let Some(waiter) = behind.next() else {
+                drop(behind);
+                allowance
+                    .extend::<Queue>(Room::Nothing)
+                    .into_iter()
+                    .for_each(|it| it.fail(claim.priority));
+                return (
+                    if too_late_by > 0 { verdict } else { Verdict::Refuse(Retry::soon(now)) },
+                    None,
+                );
+            };
+            (displaces, freed) = (displaces + 1, freed + waiter.turn_length);
+        }
+        (Verdict::WaitUntil(turn), Some(Joining { position, max_wait, displaces }))
+    }
+
+    /// `expected` is the request's turn, if that is known.
+    #[inline(never)]
+    pub(super) fn join(
+        &self,
+        claim: &Claim,
+        allowance: &mut Allowance<C::State>,
+        cx: &mut Context<'_>,
+        joining: &Joining,
+        expected: Nanos,
+    ) -> Queued {
+        let (&Joining { position, max_wait, displaces }, signal) =
+            (joining, Arc::<Signal>::default());
+        let (&Claim { limit, cost, tenant, .. }, turn_length) = (claim, cx.queueing.turn_length);
+        if let Some(queue) = allowance.extend::<Queue>(Room::Plenty) {
+            (0..displaces).for_each(|_| queue.drop_last());
+            let (resource, signal) = (cx.request.resource, signal.clone());
+            queue.join(
+                position,
+                Waiter { limit, cost, tenant, resource, since: cx.now, turn_length, signal },
+            );
+            cx.queueing.backlog = queue.backlog;
+        }
+        let place = Place {
+            position,
+            signal,
+            expected,
+            deadline: cx.now + max_wait,
+            _counted: self.sharing.waiters.clone(),
+        };
+        (Claim { in_overflow: cx.place != store::Place::Own, ..*claim }, place)
+    }
+
+    pub(super) fn note_admission(
+        &self,
+        (priority, tenant): (u8, u32),
+        allowance: &mut Allowance<C::State>,
+        cx: &Context<'_>,
+    ) {
+        if let Some(shares) = allowance.extend::<Shares>(Room::Nothing) {
+            // A slot is a slot, whatever the request's cost.
+            let cost = if self.sharing.scarce == Some(Scarce::Turns) { cx.cost } else { 1 };
+            let has_jumped = cx.queueing.is_beyond_limit
+                || cx.queueing.since.is_some() && self.sharing.max_wait == 0;
+            shares.admit(
+                shares.rank(priority, tenant),
+                self.sharing.is_fair.then_some((tenant, cost)),
+                has_jumped,
+                cx.now,
+            );
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn note_free_slot(
+        claim: &Claim,
+        allowance: &mut Allowance<C::State>,
+        now: Nanos,
+        end: End,
+    ) {
+        if let Some(shares) = allowance.extend::<Shares>(Room::Nothing) {
+            shares.note_free_slot(now);
+        }
+        // Callers may last through the queue, only to give up during the call.
+        if let (End::Ran { outcome: None, .. }, Some(queue)) =
+            (end, allowance.extend::<Queue>(Room::Nothing))
+        {
+            queue.fail(claim.priority);
+        }
+    }
+
+    /// Grants the first waiters what has come free. The one that is then first is told of its turn.
+    #[inline]
+    pub(super) fn serve(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) {
+        while C::CAN_QUEUE
+            && let Some((position, waiter)) = allowance.extension::<Queue>().and_then(Queue::first)
+        {
+            let &Waiter { limit, cost, tenant, resource, since, .. } = waiter;
+            let shares = allowance.extension::<Shares>();
+            let favour = shares.map_or(0.0, |it| it.favour(it.rank(position.priority(), tenant)));
+            let request =
+                &Request { may_wait: true, revocable: true, ..Request::new(cx.now, resource) };
+            let queueing = Queueing { since: Some(since), favour, ..Queueing::default() };
+            let mut cx = Context {
+                request,
+                limit,
+                cost,
+                wants_ticket: true,
+                limit_change: None,
+                queueing,
+                history: cx.history,
+                ..*cx
+            };
+            let verdict = match allowance.held_until() {
+                until if cx.now < until => Verdict::WaitUntil(until),
+                _ => self.control.check(allowance, &mut cx),
+            };
+            let grant =
+                (verdict == Verdict::Admit).then(|| match self.control.take(allowance, &mut cx) {
+                    Taken::Now(ticket) => {
+                        self.grant((position.priority(), tenant), ticket, allowance, &cx)
+                    }
+                    Taken::Later(_) => unreachable!("a control that queues answers at once"),
+                });
+            let Some(queue) = allowance.extend::<Queue>(Room::Nothing) else { return };
+            if grant.is_none() {
+                let turn = if let Verdict::WaitUntil(turn) = verdict {
+                    Some((position, turn))
+                } else {
+                    None
+                };
+                if std::mem::replace(&mut queue.announced, turn) != turn && turn.is_some() {
+                    queue.first().inspect(|(_, waiter)| waiter.signal.changed.notify_one());
+                }
+                return;
+            }
+            if let Some(Waiter { signal, .. }) = queue.remove(position) {
+                *signal.grant.lock() = grant;
+                signal.changed.notify_one();
+            }
+        }
+    }
+
+    /// Takes a waiter out of its queue, and returns anything that it was granted meanwhile.
+    fn withdraw(place: &Place, allowance: &mut Allowance<C::State>) -> Option<Grant> {
+        if let Some(queue) = allowance.extend::<Queue>(Room::Nothing).filter(|it| it.has(place)) {
+            queue.remove(place.position);
+            queue.fail(place.position.priority());
+        }
+        place.signal.grant.lock().take()
+    }
+}
+
+impl<C: Control> Waiting for ControlGate<C> {
+    fn progress(&self, (claim, place): &Queued, now: Nanos) -> Progress {
+        if let Some(grant) = place.signal.grant.lock().take() {
+            return Progress::Served(grant);
+        }
+        let mut progress = Progress::Lost;
+        self.lock(claim, &Request::new(now, NO_RESOURCE), |mut locked| {
+            self.serve(locked.allowance, &mut locked.cx);
+            progress = match locked
+                .allowance
+                .extension::<Queue>()
+                .filter(|it| it.has(place) && now < place.deadline)
+            {
+                Some(queue) => {
+                    // The first waiter sees to the turns. The others look in too, in case it is not polled.
+                    let own = queue
+                        .announced
+                        .filter(|(first, _)| *first == place.position)
+                        .map(|(_, turn)| turn);
+                    let next = own.or((now < place.expected).then_some(place.expected));
+                    Progress::Waits { until: next.unwrap_or(place.deadline).min(place.deadline) }
+                }
+                None => {
+                    Self::withdraw(place, locked.allowance).map_or(Progress::Lost, Progress::Served)
+                }
+            };
+            self.serve(locked.allowance, &mut locked.cx);
+            Spent::default()
+        });
+        progress
+    }
+
+    fn leave(&self, (claim, place): &Queued, request: &Request<'_>) {
+        self.lock(claim, request, |mut locked| {
+            let grant = Self::withdraw(place, locked.allowance);
+            for ticket in grant.into_iter().flat_map(|it| [it.yields, it.ticket]).flatten() {
+                self.control.release(locked.allowance, &mut locked.cx, ticket, End::Withdrawn);
+            }
+            self.serve(locked.allowance, &mut locked.cx);
+            Spent::default()
+        });
+    }
+}

@@ -1,0 +1,171 @@
+//! The requests that wait for one allowance's slots or turns, most deserving first.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tokio::sync::Notify;
+
+use crate::clock::Nanos;
+use crate::control::Ticket;
+use crate::store::Extension;
+use crate::sync::Mutex;
+
+/// The most waiters of one allowance, and of all the allowances of one rule.
+pub(super) const MAX_LENGTH: usize = 10_000;
+pub(super) const MAX_FOR_A_RULE: usize = 100_000;
+
+/// The least comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Position {
+    priority: u8,
+    /// What the tenant has had lately, or is waiting for.
+    usage: u32,
+    /// Below zero for those that go newest first.
+    order: i64,
+}
+
+/// What a control has given a request.
+#[derive(Clone, Copy)]
+pub(super) struct Grant {
+    pub(super) ticket: Option<Ticket>,
+    /// Whether the ticket is not to be shown again, whatever becomes of the request.
+    pub(super) is_final: bool,
+    pub(super) yields: Option<Ticket>,
+    /// If the request gets one: when, and after how many resets of the allowance.
+    pub(super) reservation: Option<(Nanos, u32)>,
+}
+
+/// The queue's side of a waiting request.
+pub(super) struct Waiter {
+    pub(super) limit: u64,
+    pub(super) cost: u64,
+    pub(super) tenant: u32,
+    pub(super) resource: usize,
+    pub(super) since: Nanos,
+    pub(super) turn_length: Nanos,
+    pub(super) signal: Arc<Signal>,
+}
+
+/// The request's side. It has lost its place if the queue no longer has it and nothing is granted.
+pub(super) struct Place {
+    pub(super) position: Position,
+    pub(super) signal: Arc<Signal>,
+    /// When its turn should come, if nobody goes ahead of it.
+    pub(super) expected: Nanos,
+    pub(super) deadline: Nanos,
+    /// The references to this count the rule's waiters.
+    pub(super) _counted: Arc<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Signal {
+    pub(super) grant: Mutex<Option<Grant>>,
+    pub(super) changed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    waiters: BTreeMap<Position, Waiter>,
+    /// The cost that each tenant is waiting for.
+    tenants: HashMap<u32, u64>,
+    /// How long all the waiters' turns take.
+    pub(super) backlog: Nanos,
+    joined: i64,
+    /// Since when it has not been empty, and the highest priority that it has failed in that time.
+    since: Nanos,
+    failed: Option<u8>,
+    /// The head's turn, as it was last told to that waiter.
+    pub(super) announced: Option<(Position, Nanos)>,
+}
+
+impl Extension for Queue {
+    fn is_idle(&self, _: Nanos) -> bool {
+        self.waiters.is_empty()
+    }
+
+    fn heap_size(&self) -> usize {
+        self.waiters.len().max(1).next_multiple_of(16) * 256
+    }
+}
+
+impl Position {
+    pub(super) fn priority(self) -> u8 {
+        self.priority
+    }
+}
+
+impl Queue {
+    pub(super) fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
+    pub(super) fn first(&self) -> Option<(Position, &Waiter)> {
+        self.waiters.first_key_value().map(|(position, waiter)| (*position, waiter))
+    }
+
+    /// The waiters that come after a position, last first.
+    pub(super) fn behind(&self, position: Position) -> impl Iterator<Item = &Waiter> {
+        self.waiters.range(position..).rev().map(|(_, waiter)| waiter)
+    }
+
+    pub(super) fn has(&self, place: &Place) -> bool {
+        self.waiters.get(&place.position).is_some_and(|it| Arc::ptr_eq(&it.signal, &place.signal))
+    }
+
+    /// Where a newcomer belongs. `usage` is what its tenant has had lately, if the rule is fair.
+    ///
+    /// In order of arrival, a queue that never empties serves each request just before it gives up.
+    /// So one that has stood since before `standing_if_before`, and is failing some, goes newest first.
+    pub(super) fn position(
+        &self,
+        priority: u8,
+        tenant: u32,
+        usage: Option<f32>,
+        standing_if_before: Nanos,
+    ) -> Position {
+        let is_standing = !self.waiters.is_empty()
+            && self.since < standing_if_before
+            && self.failed.is_some_and(|it| it <= priority);
+        let usage = usage.map_or(0, |usage| match is_standing {
+            // Rounded, or tenants that have had about the same would not go newest first.
+            true => usage.floor().to_bits() & !0 << 21,
+            false => (usage + self.tenants.get(&tenant).copied().unwrap_or(0) as f32).to_bits(),
+        });
+        Position { priority, usage, order: if is_standing { -self.joined } else { self.joined } }
+    }
+
+    pub(super) fn join(&mut self, position: Position, waiter: Waiter) {
+        if self.waiters.is_empty() {
+            (self.since, self.failed) = (waiter.since, None);
+        }
+        let waiting = self.tenants.entry(waiter.tenant).or_default();
+        *waiting = waiting.saturating_add(waiter.cost);
+        (self.backlog, self.joined) = (self.backlog + waiter.turn_length, self.joined + 1);
+        self.waiters.insert(position, waiter);
+    }
+
+    pub(super) fn remove(&mut self, position: Position) -> Option<Waiter> {
+        let waiter = self.waiters.remove(&position)?;
+        self.backlog -= waiter.turn_length;
+        if let Entry::Occupied(mut waiting) = self.tenants.entry(waiter.tenant) {
+            *waiting.get_mut() = waiting.get().saturating_sub(waiter.cost);
+            if *waiting.get() == 0 {
+                waiting.remove();
+            }
+        }
+        Some(waiter)
+    }
+
+    /// Notes that a request has gone without.
+    pub(super) fn fail(&mut self, priority: u8) {
+        self.failed = Some(self.failed.map_or(priority, |other| other.min(priority)));
+    }
+
+    pub(super) fn drop_last(&mut self) {
+        let Some((&position, _)) = self.waiters.last_key_value() else { return };
+        self.fail(position.priority);
+        self.remove(position).inspect(|waiter| waiter.signal.changed.notify_one());
+    }
+}
