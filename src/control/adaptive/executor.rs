@@ -26,8 +26,8 @@ const LONGEST_BACKLOG: Nanos = SECOND / 2;
 const QUIET: (Nanos, Nanos) = (2 * SECOND, 20 * SECOND);
 /// The least that one step of the limit is based on, in time and in calls.
 const STEP: (Nanos, u32) = (25 * MILLISECOND, 8);
-/// A service that is idle for this share of the time could do more.
-const SPARE_TIME: f64 = 0.08;
+/// A service that is idle for this share of the time could do more, and for the second no less.
+const SPARE_TIME: (f64, f64) = (0.08, 0.004);
 /// The most room for queues that come by chance, close to capacity.
 const MAX_ALLOWANCE: f64 = 32.0;
 
@@ -198,16 +198,17 @@ impl Shedding {
             step.lag as f64 / f64::from(step.resumed),
             (rt / 6.0).clamp(TARGET.0 as f64, TARGET.1 as f64),
         );
-        (self.idle, self.time) =
-            (0.8 * self.idle + step.idle as f64, 0.8 * self.time + (now - step.began) as f64);
+        let time = (now - step.began) as f64;
+        let spare = step.idle as f64 / time;
+        (self.idle, self.time) = (0.8 * self.idle + step.idle as f64, 0.8 * self.time + time);
         let idle = self.idle / self.time;
         let scaled = f64::from(limit) * (rt + target) / (rt + lag).max(1.0);
         self.needed = match step.refused {
             // A limit that nobody has met says nothing of what is needed.
             0 => self.needed,
             // A queue that clears by itself, as between bursts, is no overload.
-            _ if idle > SPARE_TIME && step.idle > 0 => (1.0 + idle / 3.0) * self.needed,
-            _ if idle > SPARE_TIME / 4.0 && lag > target => self.needed,
+            _ if idle > SPARE_TIME.0 && step.idle > 0 => (1.0 + spare / 2.0) * self.needed,
+            _ if idle > SPARE_TIME.1 && lag > target => self.needed,
             _ if lag < target / 2.0 && step.has_overlap => {
                 scaled.clamp(1.25 * self.needed, 2.0 * self.needed)
             }
