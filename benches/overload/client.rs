@@ -105,9 +105,10 @@ impl Client {
         Ok(self.exchange(&request).await?.get(9..12).ok_or("no response")? == "200")
     }
 
-    /// The server's time on the processor so far.
-    pub async fn busy(&self) -> Result<f64, BoxError> {
-        let response = self.exchange("GET /busy HTTP/1.1\r\nhost: localhost\r\n\r\n").await?;
+    /// Gets a number from the server.
+    pub async fn read(&self, path: &str) -> Result<f64, BoxError> {
+        let response =
+            self.exchange(&format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n")).await?;
         Ok(response.lines().last().ok_or("no response")?.parse()?)
     }
 

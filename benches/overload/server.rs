@@ -51,6 +51,29 @@ pub fn settle_on(core: usize) -> Result<(), Box<dyn Error>> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?)
 }
 
+fn spin_for(time: Duration) {
+    let end = Instant::now() + time;
+    while Instant::now() < end {}
+}
+
+/// Takes whatever time the other requests leave, for two seconds, and answers with its share.
+async fn fill() -> String {
+    let (start, slice, mut spun) = (Instant::now(), Duration::from_millis(4), Duration::ZERO);
+    while start.elapsed() < Duration::from_secs(2) {
+        spin_for(slice);
+        spun += slice;
+        // A yield that comes back at once shows that no request is waiting.
+        while start.elapsed() < Duration::from_secs(2) {
+            let yielded = Instant::now();
+            tokio::task::yield_now().await;
+            if yielded.elapsed() < Duration::from_micros(50) {
+                break;
+            }
+        }
+    }
+    spun.div_duration_f64(start.elapsed()).to_string()
+}
+
 async fn work(State(workers): State<Arc<Semaphore>>, Path(times): Path<(u64, u64, u64, u64)>) {
     let [before, spin, after, pooled] = <[u64; 4]>::from(times).map(Duration::from_micros);
     let pause = async |time: Duration| {
@@ -59,8 +82,7 @@ async fn work(State(workers): State<Arc<Semaphore>>, Path(times): Path<(u64, u64
         }
     };
     pause(before).await;
-    let end = Instant::now() + spin;
-    while Instant::now() < end {}
+    spin_for(spin);
     pause(after).await;
     if !pooled.is_zero() {
         let _worker = workers.acquire().await;
@@ -108,6 +130,7 @@ fn app(protection: Protection) -> Router {
     };
     protected
         .route("/busy", get(busy))
+        .route("/fill", get(fill))
         .route("/refused", get("").layer(SentinelLayer::new(Limit::per_hour(0))))
 }
 

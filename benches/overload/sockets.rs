@@ -16,6 +16,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Seconds at half the capacity, and then at the load before it is measured.
 const LEAD_IN: (f64, f64) = (1.0, 4.0);
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Cpu {
@@ -53,13 +54,21 @@ async fn overhead(transport: Transport) -> Result<f64> {
     let server = Server::start(Protection::Nothing, false)?;
     let (client, target) = (client(&server, transport).await?, ("/refused".into(), "", "".into()));
     let measure = async {
-        let before = client.busy().await?;
+        let before = client.read("/busy").await?;
         for _ in 0..200 {
             try_join_all((0..50).map(|_| client.is_served(&target))).await?;
         }
-        Ok::<_, axum::BoxError>((client.busy().await? - before) / 10_000.0)
+        Ok::<_, axum::BoxError>((client.read("/busy").await? - before) / 10_000.0)
     };
     measure.await.map_err(|error| error as _)
+}
+
+/// The share of the server's time that is left while it refuses so many requests a second.
+async fn time_left(transport: Transport, rate: f64, current_thread: bool) -> Result<f64> {
+    let server = Server::start(Protection::Nothing, current_thread)?;
+    let (client, phases) = (client(&server, transport).await?, [(rate, 2.0)]);
+    let refusals = client.offer(&phases, PATIENCE, 0, |_| ("/refused".into(), "", "".into()));
+    tokio::join!(biased; client.read("/fill"), refusals).0.map_err(|error| error as _)
 }
 
 fn served<'a>(sent: impl IntoIterator<Item = &'a Sent>) -> Vec<f64> {
@@ -77,9 +86,9 @@ fn name(value: &impl ValueEnum) -> String {
 impl Cpu {
     pub fn print(&self, seed: u64) -> Result<()> {
         println!(
-            "| Protection | Transport | Handler, µs | Load | Refused | Given up | Goodput | p99, ms |"
+            "| Protection | Transport | Handler, µs | Load | Refused | Given up | Time left | Goodput | p99, ms |"
         );
-        println!("|---|---|---|--:|--:|--:|--:|--:|");
+        println!("|---|---|---|--:|--:|--:|--:|--:|--:|");
         run(async {
             for &transport in &self.transport {
                 let overhead = overhead(transport).await?;
@@ -106,9 +115,10 @@ impl Cpu {
         load: f64,
         seed: u64,
     ) -> Result<()> {
-        let time = handler.split('/').nth(1).ok_or("a handler has three times")?.parse::<f64>()?
-            / 1e6
-            + overhead;
+        let spin =
+            handler.split('/').nth(1).ok_or("a handler has three times")?.parse::<f64>()? / 1e6;
+        let time = spin + overhead;
+        let left = time_left(transport, load / time, self.current_thread).await?;
         let server = Server::start(protection, self.current_thread)?;
         // Below capacity there is nothing to settle, and all of the run counts.
         let from = if load < 1.0 { LEAD_IN.0 } else { LEAD_IN.0 + LEAD_IN.1 };
@@ -116,20 +126,21 @@ impl Cpu {
         let target: Target = (format!("/{handler}/0"), "", "".into());
         let mut sent = client(&server, transport)
             .await?
-            .offer(&phases, Duration::from_secs(1), seed, |_| target.clone())
+            .offer(&phases, PATIENCE, seed, |_| target.clone())
             .await;
         sent.retain(|it| it.due >= from);
 
         let (answers, given_up) =
             (served(&sent), sent.iter().filter(|it| it.answer.is_none()).count());
         let refused = sent.len() - answers.len() - given_up;
-        let goodput = answers.len() as f64 * time / (self.seconds - refused as f64 * overhead);
+        let goodput = answers.len() as f64 * spin / (self.seconds * left);
         let [refused, given_up] =
             [refused, given_up].map(|it| 100.0 * it as f64 / sent.len() as f64);
         let (protection, transport, p99) =
             (name(&protection), name(&transport), 1e3 * p99(answers));
         println!(
-            "| {protection} | {transport} | {handler} | {load} | {refused:.2}% | {given_up:.1}% | {:.0}% | {p99:.0} |",
+            "| {protection} | {transport} | {handler} | {load} | {refused:.2}% | {given_up:.1}% | {:.0}% | {:.0}% | {p99:.0} |",
+            100.0 * left,
             100.0 * goodput
         );
         Ok(())

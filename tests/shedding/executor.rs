@@ -148,3 +148,26 @@ async fn one_burst_on_an_idle_executor_is_admitted() {
         door.clock.advance(ms(500));
     }
 }
+
+#[tokio::test]
+async fn a_backlog_that_stands_on_a_fixed_number_of_connections_is_shed() {
+    let door = Guarded::by(Adaptive::new());
+    let connection = |Guarded { sentinel, clock }| async move {
+        while clock.now() < ms(3000) {
+            let Ok(entry) = sentinel.call("work").enter_async().await else { return true };
+            clock.advance(ms(2));
+            drop(entry);
+            yield_now().await;
+        }
+        false
+    };
+    let connections: JoinSet<_> = (0..100).map(|_| connection(door.clone())).collect();
+    let refused = connections.join_all().await.into_iter().filter(|it| *it).count();
+    assert!((80..100).contains(&refused), "{refused}");
+}
+
+#[test]
+fn bursts_that_the_executor_gets_through_are_admitted() {
+    let found = run(Adaptive::new(), [NONE, ms(2), NONE], ms(100), &[(0.6, 20)]);
+    assert!(found.refused < 0.001, "{}", found.refused);
+}

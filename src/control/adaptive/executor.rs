@@ -22,6 +22,8 @@ const WARY_FOR: Nanos = 100 * MILLISECOND;
 const LATE: (Nanos, u32) = (25 * MILLISECOND, 16);
 /// A backlog may come back as large as it was, up to this length. A burst's does not.
 const LONGEST_BACKLOG: Nanos = SECOND / 2;
+/// Callers with a fixed number of connections can't make a backlog grow. It may stand for this long.
+const LONGEST_STANDING: Nanos = SECOND;
 /// The overload is over after this long without a refusal, with and without the full allowance.
 const QUIET: (Nanos, Nanos) = (2 * SECOND, 20 * SECOND);
 /// The least that one step of the limit is based on, in time and in calls.
@@ -36,6 +38,7 @@ pub(super) struct Executor {
     /// The calls that have yielded and are not back yet, and the most since there were none.
     yielded: u32,
     peak: u32,
+    changed_at: Nanos,
     /// Counts with wrapping.
     resumed: u32,
     unsampled: Nanos,
@@ -43,6 +46,8 @@ pub(super) struct Executor {
     wary_until: Nanos,
     /// Once a call has been late: how many waiting calls would prove that the backlog is growing.
     bound: Option<u32>,
+    /// When that was, if the executor has had no pause since.
+    late_since: Option<Nanos>,
     /// A moving mean, without the lag.
     rt: f64,
     shedding: Option<Shedding>,
@@ -138,7 +143,7 @@ impl Executor {
             shedding.step.admitted = shedding.step.admitted.saturating_add(1);
             let quiet = if shedding.allowance < MAX_ALLOWANCE { QUIET.1 } else { QUIET.0 };
             if now >= shedding.refused_at + quiet {
-                (self.shedding, self.bound, self.peak) = (None, None, 0);
+                (self.shedding, self.bound, self.late_since, self.peak) = Default::default();
             }
         }
         let is_wary = is_overloaded
@@ -159,38 +164,51 @@ impl Executor {
         }
         // Another executor might never poll its sockets for a task that yields.
         Handle::try_current().ok()?;
-        self.yielded += 1;
+        self.set_yielded(now, self.yielded + 1);
         self.peak = self.peak.max(self.yielded);
         Some(self.resumed)
     }
 
+    /// Adds up lag as it passes, since the calls that are not back yet may be the slowest. Those beyond
+    /// the limit are left from a higher one, and say nothing of it.
+    fn set_yielded(&mut self, now: Nanos, yielded: u32) {
+        let time = now.saturating_sub(std::mem::replace(&mut self.changed_at, now));
+        if let (Some(limit), Some(shedding)) = (self.limit(), &mut self.shedding) {
+            shedding.step.lag += time * Nanos::from(self.yielded.min(limit));
+        }
+        if self.yielded == 0 && time > (2 * self.rt as Nanos).clamp(TARGET.0, LATE.0) {
+            self.late_since = None;
+        }
+        self.yielded = yielded;
+    }
+
     /// Without a lag, the call was given up before it was resumed.
     pub(super) fn resume(&mut self, now: Nanos, mark: u32, lag: Option<Nanos>) {
-        self.yielded = self.yielded.saturating_sub(1);
+        self.set_yielded(now, self.yielded.saturating_sub(1));
         let Some(lag) = lag else { return };
         let ahead = self.resumed.wrapping_sub(mark);
         self.resumed = self.resumed.wrapping_add(1);
         if lag > TARGET.0 {
             self.wary_until = now + WARY_FOR;
         } else if self.yielded == 0 {
-            (self.bound, self.peak) = (None, 0);
+            (self.bound, self.late_since, self.peak) = (None, None, 0);
         }
         if lag >= LATE.0 && ahead >= LATE.1 {
-            let bound = (u64::from(self.peak) * LONGEST_BACKLOG.min(lag) / lag) as u32 + LATE.1;
+            let is_standing = now >= *self.late_since.get_or_insert(now) + LONGEST_STANDING;
+            let may_return = if is_standing { 0 } else { LONGEST_BACKLOG.min(lag) };
+            let bound = (u64::from(self.peak) * may_return / lag) as u32 + LATE.1;
             self.bound = Some(self.bound.map_or(bound, |old| old.min(bound)));
         }
         if let (Some(limit), Some(shedding)) = (self.limit(), &mut self.shedding) {
-            shedding.observe(now, lag, self.rt, limit);
+            shedding.observe(now, self.rt, limit);
         }
     }
 }
 
 impl Shedding {
-    fn observe(&mut self, now: Nanos, lag: Nanos, rt: f64, limit: u32) {
+    fn observe(&mut self, now: Nanos, rt: f64, limit: u32) {
         let step = &mut self.step;
-        if now.saturating_sub(lag) >= step.began {
-            (step.resumed, step.lag) = (step.resumed + 1, step.lag + lag);
-        }
+        step.resumed += 1;
         if step.resumed < STEP.1.max(limit) || now < step.began + STEP.0.max(2 * rt as Nanos) {
             return;
         }
