@@ -64,6 +64,14 @@ fn rows() -> Vec<Row> {
         admitted("warm-up", |_| one(rate().warm_up(HOUR))),
         admitted("relate", |_| one(rate().relate("other"))),
         admitted("breaker", |_| one(Breaker::error_ratio(0.5))),
+        admitted("breaker, streak", |_| one(Breaker::error_streak(5))),
+        admitted("breaker, slow calls", |_| one(Breaker::slow_ratio(0.5, HOUR))),
+        admitted("in flight, queue", |_| one(Limit::in_flight(1_000).queue(HOUR))),
+        admitted("in flight, priority", |key| one(Limit::in_flight(1_000).priority(key, ["gold"]))),
+        admitted("in flight, fair", |key| one(Limit::in_flight(1_000).fair(key))),
+        admitted("adaptive, queue, priority and fair", |key| {
+            one(Adaptive::new().min(1_000).queue(HOUR).priority(key.clone(), ["gold"]).fair(key))
+        }),
         admitted("adaptive", |_| one(Adaptive::new().min(1_000))),
         admitted("system", |_| one(System::mean_rt(HOUR))),
         admitted("deny list", |key| one(Deny::all().when(key, ["banned"]))),
@@ -112,6 +120,7 @@ fn rows() -> Vec<Row> {
         refused("refused: warm-up", |_| one(Limit::per_hour(1).warm_up(5 * HOUR)), hold),
         refused("refused: breaker", |_| one(Breaker::error_count(1).open_for(HOUR)), fail),
         refused("refused: adaptive", |_| one(Adaptive::new().max(1)), hold),
+        refused("refused: in flight, fair", |key| one(Limit::in_flight(1).fair(key)), hold),
         refused("refused: deny", |_| one(Deny::all()), |_| {}),
     ]
 }

@@ -1,5 +1,6 @@
 //! How the adaptive limit and its peers cope with overload. `docs/load-shedding.md` has the method.
 
+mod calm;
 mod client;
 #[path = "../../tests/shedding/crowd.rs"]
 mod crowd;
@@ -41,6 +42,8 @@ enum Job {
     Sweep,
     /// Overloads a server's CPU over loopback, in real time.
     Cpu(sockets::Cpu),
+    /// Times the rules while all is well.
+    Calm,
     /// Tries priority and fairness.
     Sharing {
         /// Over loopback, instead of in simulation.
@@ -61,6 +64,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let Arguments { job, seed, .. } = Arguments::parse();
     match job {
         None => compare(seed),
+        Some(Job::Calm) => calm::print()?,
         Some(Job::Sweep) => sweep::print(seed),
         Some(Job::Cpu(cpu)) => cpu.print(seed)?,
         Some(Job::Sharing { sockets: true }) => sockets::print_sharing(seed)?,

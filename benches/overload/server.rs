@@ -51,7 +51,7 @@ pub fn settle_on(core: usize) -> Result<(), Box<dyn Error>> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?)
 }
 
-fn spin_for(time: Duration) {
+pub fn spin_for(time: Duration) {
     let end = Instant::now() + time;
     while Instant::now() < end {}
 }

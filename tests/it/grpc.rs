@@ -1,6 +1,7 @@
 //! A real tonic client and server. The service's name is the status code to answer with.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::service::Routes;
@@ -10,7 +11,9 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest as Ask, HealthCheckResponse as Answer};
-use tower_sentinel::{Breaker, Deny, Key, Limit, Outcome, Reply, Rule, SentinelLayer};
+use tower_sentinel::{
+    Breaker, BreakerState, Deny, Key, Limit, Outcome, Reply, Rule, SentinelLayer,
+};
 
 use crate::support::*;
 
@@ -31,11 +34,17 @@ impl Health for Scripted {
     type WatchStream = BoxStream<'static, Result<Answer, Status>>;
 
     async fn check(&self, request: Request<Ask>) -> Result<Response<Answer>, Status> {
+        if request.get_ref().service == "hang" {
+            std::future::pending::<()>().await;
+        }
         scripted(request).map(Response::new)
     }
 
     /// Sends a message first, so that the status has to go in trailers.
     async fn watch(&self, request: Request<Ask>) -> Result<Response<Self::WatchStream>, Status> {
+        if request.get_ref().service == "hang" {
+            return Ok(Response::new(stream::pending().boxed()));
+        }
         let messages = stream::iter([Ok(Answer::default()), scripted(request)]);
         Ok(Response::new(messages.boxed()))
     }
@@ -50,8 +59,12 @@ impl Client {
     }
 
     async fn behind(layer: SentinelLayer) -> Self {
+        Self::behind_server(Server::builder(), layer).await
+    }
+
+    async fn behind_server(server: Server, layer: SentinelLayer) -> Self {
         let (listener, address) = listen().await;
-        let server = Server::builder().layer(layer).add_service(HealthServer::new(Scripted));
+        let server = server.layer(layer).add_service(HealthServer::new(Scripted));
         let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
         tokio::spawn(server.serve_with_incoming(connections));
         Self::of(address).await
@@ -60,6 +73,13 @@ impl Client {
     async fn check(&mut self, code: Code) -> Status {
         let result = self.0.check(Ask { service: (code as i32).to_string() }).await;
         result.err().unwrap_or_else(|| Status::ok(""))
+    }
+
+    /// Makes a call that only a timeout ends.
+    async fn hang(&mut self, deadline: Option<Duration>) -> Code {
+        let mut request = Request::new(Ask { service: "hang".into() });
+        deadline.into_iter().for_each(|time| request.set_timeout(time));
+        self.0.check(request).await.unwrap_err().code()
     }
 
     /// The status in the trailers of a call that must be admitted.
@@ -153,4 +173,38 @@ async fn a_closure_supplies_the_peer() {
     let mut client = Client::behind(layer).await;
     assert_eq!(client.check(Code::Ok).await.code(), Code::Ok);
     assert_eq!(client.check(Code::Ok).await.code(), Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn calls_that_the_servers_timeout_cuts_off_are_slow() {
+    let layer = SentinelLayer::new(Breaker::slow_ratio(0.5, ms(5)).min_requests(3));
+    let mut client = Client::behind_server(Server::builder().timeout(ms(20)), layer).await;
+    for _ in 0..3 {
+        assert_eq!(client.hang(None).await, Code::Cancelled);
+    }
+    assert_eq!(client.check(Code::Ok).await.code(), Code::Unavailable);
+}
+
+#[tokio::test]
+async fn a_clients_short_deadline_opens_no_breaker() {
+    for rule in [Breaker::slow_ratio(0.0, ms(200)).min_requests(1), Breaker::error_streak(1)] {
+        let (sentinel, clock) = engine(rule);
+        let mut client = Client::behind(SentinelLayer::with_sentinel(sentinel.clone())).await;
+        for _ in 0..3 {
+            assert_eq!(client.hang(Some(ms(20))).await, Code::Cancelled);
+        }
+        until(|| sentinel.stats("<other>").total.complete == 3).await;
+        clock.advance(secs(1));
+        assert_eq!(client.check(Code::Ok).await.code(), Code::Ok);
+        assert_eq!(breaker(&sentinel), BreakerState::Closed);
+    }
+}
+
+#[tokio::test]
+async fn an_answered_stream_is_no_hung_call() {
+    let (sentinel, clock) = engine(Breaker::slow_ratio(0.0, ms(200)).min_requests(1));
+    let mut client = Client::behind(SentinelLayer::with_sentinel(sentinel.clone())).await;
+    let _stream = client.0.watch(Ask { service: "hang".into() }).await.unwrap();
+    clock.advance(secs(1));
+    assert_eq!(client.check(Code::Ok).await.code(), Code::Ok);
 }

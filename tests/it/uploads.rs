@@ -57,6 +57,17 @@ async fn slow_uploads_do_not_open_a_slow_call_breaker_but_slow_work_does() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_upload_that_is_still_under_way_is_no_hung_call() {
+    let (app, sentinel) = app(Breaker::slow_ratio(0.0, ms(200)).min_requests(1));
+    let later = async {
+        tokio::time::sleep(secs(1)).await;
+        upload(&app, "/", ms(0)).await
+    };
+    assert_eq!(tokio::join!(upload(&app, "/", secs(2)), later), (200, 200));
+    assert_eq!(breaker(&sentinel), BreakerState::Closed);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_upload_that_is_given_up_is_no_slow_call() {
     let (app, sentinel) = app(Breaker::slow_ratio(0.0, ms(200)).min_requests(1));
     assert!(tokio::time::timeout(secs(1), upload(&app, "/", secs(2))).await.is_err());

@@ -128,6 +128,16 @@ async fn two_demos_follow_one_file_and_share_its_quota() {
 
 #[tokio::test]
 #[ignore = "builds the demo"]
+async fn the_demo_burns_for_a_time_within_bounds() {
+    let demo = Program::example("demo", |command| command.arg("--no-traffic"));
+    for (time, status) in [("0.2", 200), ("-1", 400), ("NaN", 400), ("10001", 400)] {
+        let response = send(get(&format!("http://{}/burn?ms={time}", demo.announced))).await;
+        assert_eq!(response.status, status, "{time}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "builds the demo"]
 async fn the_demo_counts_open_sockets_and_broken_downloads() {
     let demo = Program::example("demo", |command| command.arg("--no-traffic"));
     let open =
