@@ -1,16 +1,15 @@
 //! The circuit breaker.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
 
 use super::running::Running;
 use super::{
-    BreakerState, Change, Context, Control, End, Excuse, Notice, Outcome, Request, Retry, Stage,
-    Taken, Ticket, Verdict,
+    BreakerState, Change, Context, Control, Course, End, Notice, Outcome, Request, Retry, Stage,
+    Taken, Ticket, Timing, Verdict,
 };
 use crate::clock::{Nanos, nanos};
 use crate::rule::{BreakerSpec, Trigger, Window};
-use crate::store::{Allowance, Count, History, Policy, Room, State};
+use crate::store::{Allowance, Count, History, Policy, State};
 use crate::window::Span;
 
 pub(crate) struct Breaker {
@@ -112,7 +111,11 @@ impl Breaker {
     /// Takes back a call that was counted as good.
     fn uncount(&self, counts: &mut [Count; 2], cx: &mut Context<'_>, judged_at: Nanos) {
         match self.spec.trigger {
-            Trigger::ErrorStreak(_) if counts[1].is_empty(&self.span, cx.now) => {
+            // The streak that it ended goes on, unless that one came later and another call ended it.
+            Trigger::ErrorStreak(_)
+                if counts[1].is_empty(&self.span, cx.now)
+                    && counts[0].newest().last <= judged_at =>
+            {
                 counts[1] = std::mem::take(&mut counts[0])
             }
             Trigger::ErrorStreak(_) => {}
@@ -175,7 +178,7 @@ impl Breaker {
         cx.notice = self.breaker_state(&to).map(Notice::Breaker);
         **circuit = to;
         // The calls that run now say nothing of the service after its outage.
-        if let Some(running) = circuit.extend::<Running>(Room::Nothing) {
+        if let Some(running) = circuit.extension_mut::<Running>() {
             running.clear();
         }
     }
@@ -211,7 +214,7 @@ impl Policy for Breaker {
     }
 
     /// The outage may be this key's doing or another's, which its own probes will show.
-    fn leave_shared(&self, shared: &Circuit, _: Nanos) -> Option<Circuit> {
+    fn leave_shared(&self, shared: &Circuit, _promised: Nanos, _: Nanos) -> Option<Circuit> {
         Some(match *shared {
             Circuit::Closed(_) => Circuit::default(),
             Circuit::Open { since, failed_probes }
@@ -254,6 +257,7 @@ impl Control for Breaker {
                 let running =
                     minds_hangs.then(|| circuit.extend::<Running>(cx.history.room)).flatten();
                 return Taken::Now(Some(Ticket {
+                    timing: if running.is_some() { Timing::Running } else { Timing::Off },
                     outer: running.map(|it| it.add(cx.now)),
                     ..self.ticket()
                 }));
@@ -293,9 +297,7 @@ impl Control for Breaker {
             failed_probes: it.outer.map_or(0, |it| it.get().try_into().unwrap_or(u32::MAX)),
         };
         if let (0, Some(number)) = (it.value, it.outer)
-            && !circuit
-                .extend::<Running>(Room::Nothing)
-                .is_some_and(|running| running.remove(number))
+            && !circuit.extension_mut::<Running>().is_some_and(|running| running.remove(number))
         {
             return;
         }
@@ -331,11 +333,21 @@ impl Control for Breaker {
         }
     }
 
-    fn excuse(&self, circuit: &mut Allowance<Circuit>, ticket: Ticket, excuse: &Arc<dyn Excuse>) {
-        if let (0, Some(number), Some(running)) =
-            (ticket.value, ticket.outer, circuit.extend::<Running>(Room::Nothing))
-        {
-            running.excuse(number, excuse);
+    fn follow(
+        &self,
+        circuit: &mut Allowance<Circuit>,
+        cx: &mut Context<'_>,
+        ticket: &mut Ticket,
+        course: Course<'_>,
+    ) {
+        let room = if matches!(**circuit, Circuit::Closed(_)) { cx.history.room } else { return };
+        let (Some(number), Some(running)) = (ticket.outer, circuit.extend::<Running>(room)) else {
+            return;
+        };
+        match course {
+            Course::Waits => _ = running.remove(number),
+            Course::Starts => ticket.outer = Some(running.add(cx.now)),
+            Course::Uploads(excuse) => running.excuse(number, excuse),
         }
     }
 
@@ -343,7 +355,7 @@ impl Control for Breaker {
     #[inline]
     fn refresh(&self, circuit: &mut Allowance<Circuit>, cx: &mut Context<'_>) {
         if let Some(most) = self.slower_than()
-            && let Some(running) = circuit.extend::<Running>(Room::Nothing)
+            && let Some(running) = circuit.extension_mut::<Running>()
             && let calls @ 1.. = running.take_overdue(cx.now, most)
         {
             self.record(circuit, cx, calls, true);

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::{
-    Answer, BreakerState, Change, End, Excuse, Inquiry, RemoteStatus, Taken, Ticket, Usage, Verdict,
+    Answer, BreakerState, Change, Course, End, Inquiry, RemoteStatus, Taken, Ticket, Usage, Verdict,
 };
 use crate::clock::Nanos;
 use crate::rule::KeyValue;
@@ -34,8 +34,15 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
     /// Makes the part of a change that concerns the control's own state.
     fn change(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>, _: Change) {}
 
-    /// Has the part of a running call's time that `excuse` tells of not count against it.
-    fn excuse(&self, _: &mut Allowance<Self::State>, _: Ticket, _excuse: &Arc<dyn Excuse>) {}
+    /// Hears of a request that it is [timing](Ticket::timing).
+    fn follow(
+        &self,
+        _: &mut Allowance<Self::State>,
+        _: &mut Context<'_>,
+        _: &mut Ticket,
+        _: Course<'_>,
+    ) {
+    }
 
     /// Brings the state up to date without a request.
     fn refresh(&self, _: &mut Allowance<Self::State>, _: &mut Context<'_>) {}
@@ -126,7 +133,7 @@ pub(crate) struct Queueing {
     pub(crate) is_beyond_limit: bool,
     /// From the control: a ticket for [`Stage::Started`](super::Stage), if the request is to let the
     /// executor's other tasks run first. How long they took comes back as its response time.
-    pub(crate) yields: Option<Ticket>,
+    pub(crate) yield_ticket: Option<Ticket>,
 }
 
 /// A request, as one control sees it.

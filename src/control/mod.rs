@@ -22,7 +22,7 @@ pub(crate) use pace::Pace;
 pub(crate) use rate::Rate;
 pub(crate) use system::{Cpu, Load, MeanRt, System};
 pub(crate) use verdict::{
-    Answer, Change, End, Excuse, Inquiry, Pending, RemoteStatus, Retry, Stage, Status, Taken,
-    Ticket, Usage, Verdict,
+    Answer, Change, Course, End, Excuse, Inquiry, Pending, RemoteStatus, Retry, Stage, Status,
+    Taken, Ticket, Timing, Usage, Verdict,
 };
 pub(crate) use warm_up::WarmUp;

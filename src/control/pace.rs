@@ -193,8 +193,8 @@ impl Policy for Pace {
         }
     }
 
-    fn leave_shared(&self, shared: &Schedule, _: Nanos) -> Option<Schedule> {
-        Some(*shared)
+    fn leave_shared(&self, shared: &Schedule, promised: Nanos, _: Nanos) -> Option<Schedule> {
+        Some(Schedule { empty_at: shared.empty_at + promised as Time, ..*shared })
     }
 }
 

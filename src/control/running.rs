@@ -27,7 +27,7 @@ impl Extension for Running {
     }
 
     fn heap_size(&self) -> usize {
-        self.calls.len().max(1).next_multiple_of(64) * 64
+        self.calls.len().max(1).next_multiple_of(8) * 64
     }
 }
 

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::num::NonZeroU64;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use super::{BreakerState, Outcome};
 use crate::clock::{Nanos, SECOND};
@@ -50,11 +51,31 @@ pub(crate) struct Ticket {
     pub(crate) value: u64,
     /// A second value, as for a control that wraps the one that made the ticket.
     pub(crate) outer: Option<NonZeroU64>,
+    pub(crate) timing: Timing,
+}
+
+/// Whether a control times a request from its ticket on, and so has to know its [`Course`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timing {
+    Off,
+    Running,
+    Paused,
+}
+
+/// Something that happens to an admitted request, and that bears on its time.
+#[derive(Clone, Copy)]
+pub(crate) enum Course<'a> {
+    /// It has to wait, for a queue or for Redis.
+    Waits,
+    /// Its waits are over.
+    Starts,
+    /// It has a body, for which the service may have to wait.
+    Uploads(&'a Arc<dyn Excuse>),
 }
 
 impl Ticket {
     pub(crate) const fn new(due: Stage, value: u64) -> Self {
-        Self { due, value, outer: None }
+        Self { due, value, outer: None, timing: Timing::Off }
     }
 }
 

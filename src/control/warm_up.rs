@@ -5,7 +5,7 @@
 
 use super::{Change, Context, Control, End, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
-use crate::store::{Allowance, Extension, Room, Wrapper};
+use crate::store::{Allowance, Extension, Wrapper};
 
 const COLD_FACTOR: f64 = 3.0;
 
@@ -90,7 +90,7 @@ impl<C: Control> Control for WarmUp<C> {
     }
 
     fn take(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Taken {
-        if let Some(warmth) = allowance.extend::<Warmth>(Room::Nothing) {
+        if let Some(warmth) = allowance.extension_mut::<Warmth>() {
             warmth.passed += cx.cost;
         }
         self.inner.take(allowance, cx)

@@ -50,8 +50,8 @@ pub(super) enum Role {
 }
 
 /// The order in which a request takes what it needs. While it queues for one thing it has all that
-/// comes before and nothing that comes after. So waiters can't block each other, and those of one
-/// tenant don't sit on everybody's slots.
+/// comes before and nothing that comes after. So waiters can't block each other, and those that
+/// queue for a tenant's own slots don't sit on everybody's. A turn comes last, since it can't be kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Arrival,
@@ -150,12 +150,12 @@ impl<'a> Chain<'a> {
         agrees
             && self.refusal.is_none()
             && step.role != Role::Check
-            && (self.queues_at.is_none() || self.is_in_time(step, claim))
+            && (self.queues_at.is_none() || self.take_now_or_defer(step, claim))
     }
 
     /// Puts off a claim that comes after the queue which the request joins.
     #[cold]
-    fn is_in_time(&mut self, step: &Step, claim: &Claim) -> bool {
+    fn take_now_or_defer(&mut self, step: &Step, claim: &Claim) -> bool {
         let is_in_time = Some((step.phase, claim.step)) <= self.queues_at;
         if !is_in_time {
             self.extras().deferred.push(*claim);

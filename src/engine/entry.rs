@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::wait::wait;
 use super::{Blocked, DiagnosticKind, Quota};
 use crate::clock::{Clock, Nanos};
-use crate::control::{End, Excuse, Notice, Outcome, Request, Stage, Usage};
+use crate::control::{Course, End, Excuse, Notice, Outcome, Request, Stage, Timing, Usage};
 use crate::rule::KeyValue;
 use crate::stats::Observation;
 
@@ -124,7 +124,7 @@ impl Entry {
         work: Pin<&mut F>,
         cx: &mut Context<'_>,
     ) -> Poll<F::Output> {
-        match self.held.extras.as_mut().and_then(|extras| extras.yields.as_mut()) {
+        match self.held.extras.as_mut().and_then(|extras| extras.slicing.as_mut()) {
             Some(slicing) => slicing.poll(work, &self.plan.steps.clock, cx),
             None => work.poll(cx),
         }
@@ -231,11 +231,15 @@ impl Entry {
 
     /// Tells the rules that look at running calls where to ask for that time.
     pub(crate) fn excuse_while_running(&self, excuse: &Arc<dyn Excuse>) {
-        for permit @ (claim, _) in
-            self.held.due_at(Stage::Responded).filter(|(_, it)| it.outer.is_some())
+        let request = Request::new(self.time, self.plan.resource_id());
+        for mut permit in self
+            .held
+            .due_at(Stage::Responded)
+            .copied()
+            .filter(|(_, it)| it.timing == Timing::Running)
         {
-            let request = Request::new(self.time, self.plan.resource_id());
-            self.plan.steps.list[usize::from(claim.step)].gate.excuse(permit, &request, excuse);
+            let step = &self.plan.steps.list[usize::from(permit.0.step)];
+            step.gate.follow(&mut permit, &request, Course::Uploads(excuse));
         }
     }
 
@@ -277,7 +281,7 @@ impl Entry {
                 .held
                 .extras
                 .as_ref()
-                .map_or((0, 0), |it| (it.excused, it.yields.as_ref().map_or(0, |it| it.lag)));
+                .map_or((0, 0), |it| (it.excused, it.slicing.as_ref().map_or(0, |it| it.lag)));
             let rt = self.time.saturating_sub(excused);
             self.release(
                 stage,

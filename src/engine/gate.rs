@@ -180,7 +180,7 @@ impl<C: Control> ControlGate<C> {
         Grant {
             ticket,
             is_final: false,
-            yields: cx.queueing.yields,
+            yield_ticket: cx.queueing.yield_ticket,
             reservation: self.follows_up.then(|| (cx.now, Relief::resets(allowance))),
         }
     }
@@ -236,7 +236,10 @@ impl<C: Control> ControlGate<C> {
         let Some(verdict) = loan_verdict(loan, uses) else { return false };
         if chain.answer(step, claim, verdict) {
             loan.spend(now, uses);
-            chain.keep(*claim, Grant { ticket, is_final: false, yields: None, reservation: None });
+            chain.keep(
+                *claim,
+                Grant { ticket, is_final: false, yield_ticket: None, reservation: None },
+            );
         }
         true
     }
@@ -293,7 +296,7 @@ impl<C: Control> ControlGate<C> {
         let (mut verdict, joining) = loop {
             locked.cx.limit = claim.limit.saturating_sub(lent);
             if C::CAN_QUEUE && !self.sharing.is_plain() {
-                break self.check_shared(claim, locked.allowance, &mut locked.cx);
+                break self.check_with_queue(claim, locked.allowance, &mut locked.cx);
             }
             match control.check(locked.allowance, &mut locked.cx) {
                 Verdict::Refuse(_) if lent > 0 => lent = locked.recall(|_, _| true),

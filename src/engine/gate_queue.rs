@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
+
 use super::gate::{ControlGate, NO_RESOURCE};
 use super::permits::{Claim, Queued};
-use super::queue::{Grant, MAX_FOR_A_RULE, MAX_LENGTH, Place, Position, Queue, Signal, Waiter};
+use super::queue::{
+    Grant, MAX_FOR_A_RULE, MAX_LENGTH, Position, Queue, Signal, WaitHandle, Waiter,
+};
 use super::shares::Shares;
 use super::upkeep::{Progress, Waiting};
 use crate::clock::Nanos;
@@ -29,38 +33,22 @@ pub(super) struct Joining {
 impl<C: Control> ControlGate<C> {
     /// The verdict of a rule that queues or ranks requests.
     #[inline(never)]
-    pub(super) fn check_shared(
+    pub(super) fn check_with_queue(
         &self,
         claim: &Claim,
         allowance: &mut Allowance<C::State>,
         cx: &mut Context<'_>,
     ) -> (Verdict, Option<Joining>) {
-        self.serve(allowance, cx);
-        let (now, sharing, mut usage) = (cx.now, &self.sharing, None);
-        let mut max_wait = sharing.max_wait;
-        if sharing.ranks
-            && let Some(shares) = allowance.extend::<Shares>(cx.history.room)
+        if let Some(queue) =
+            allowance.extension_mut::<Queue>().filter(|it| it.latest.0 <= self.version)
         {
-            let rank = shares.rank(claim.priority, claim.tenant);
-            (cx.queueing.favour, usage) =
-                (shares.favour(rank), sharing.is_fair.then(|| shares.usage(claim.tenant)));
-            let outranked = shares.outranked(rank, now);
-            if !cx.request.may_wait && sharing.scarce == Some(Scarce::Slots) && outranked >= 0.5 {
-                cx.limit -= cx.limit.div_ceil(SLOTS_FOR_ONE_LEFT).min(cx.limit.saturating_sub(1));
-            } else if max_wait == 0 && cx.queueing.favour >= FAVOUR_WORTH_A_WAIT {
-                max_wait = shares.time_for(SLOTS_WORTH_WAITING_FOR, now);
-            }
+            queue.latest = (self.version, claim.limit);
         }
-        let is_paced = sharing.scarce == Some(Scarce::Turns);
-        let standing_if_before = if is_paced { 0 } else { now.saturating_sub(max_wait / 2) };
-        let position_in =
-            |queue: &Queue| queue.position(claim.priority, claim.tenant, usage, standing_if_before);
-        let queue = allowance.extension::<Queue>();
-        let position = queue.map_or_else(|| position_in(&Queue::default()), position_in);
-        cx.queueing.backlog = queue.map_or(0, |queue| queue.backlog);
-        let is_full = queue.is_some_and(|it| it.len() >= MAX_LENGTH)
-            || Arc::strong_count(&sharing.waiters) > MAX_FOR_A_RULE;
-
+        self.serve(allowance, cx);
+        let (now, sharing) = (cx.now, &self.sharing);
+        let (max_wait, usage) =
+            if sharing.ranks { self.rank(claim, allowance, cx) } else { (sharing.max_wait, None) };
+        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.turns_time);
         let verdict = self.control.check(allowance, cx);
         if !cx.request.may_wait
             || sharing.is_shadow
@@ -69,6 +57,7 @@ impl<C: Control> ControlGate<C> {
         {
             return (verdict, None);
         }
+        let is_paced = sharing.scarce == Some(Scarce::Turns);
         let (turn, too_late_by) = match verdict {
             Verdict::WaitUntil(turn) => (turn, 0),
             Verdict::Refuse(Retry::At(time)) if is_paced => {
@@ -77,25 +66,45 @@ impl<C: Control> ControlGate<C> {
             Verdict::Refuse(Retry::At(_)) => (now, 0),
             _ => return (verdict, None),
         };
-        // It gets in if the waiters that it outranks make enough room.
-        let (mut displaces, mut freed) = (0, 0);
-        let mut behind =
-            allowance.extension::<Queue>().into_iter().flat_map(|it| it.behind(position));
-        while freed < too_late_by || is_full && displaces == 0 {
-            let Some(waiter) = behind.next() else {
-                drop(behind);
-                allowance
-                    .extend::<Queue>(Room::Nothing)
-                    .into_iter()
-                    .for_each(|it| it.fail(claim.priority));
-                return (
-                    if too_late_by > 0 { verdict } else { Verdict::Refuse(Retry::soon(now)) },
-                    None,
-                );
-            };
-            (displaces, freed) = (displaces + 1, freed + waiter.turn_length);
-        }
+        let mut empty = Queue::default();
+        let queue = allowance.extension_mut::<Queue>().unwrap_or(&mut empty);
+        let standing_if_before = if is_paced { 0 } else { now.saturating_sub(max_wait / 2) };
+        let position = queue.position(claim.priority, claim.tenant, usage, standing_if_before);
+        let is_full =
+            queue.len() >= MAX_LENGTH || Arc::strong_count(&sharing.waiters) > MAX_FOR_A_RULE;
+        let Some(displaces) = queue.displacements(position, too_late_by, is_full) else {
+            queue.note_loss(claim.priority);
+            return (
+                if too_late_by > 0 { verdict } else { Verdict::Refuse(Retry::soon(now)) },
+                None,
+            );
+        };
         (Verdict::WaitUntil(turn), Some(Joining { position, max_wait, displaces }))
+    }
+
+    /// Tells the control of the request's favour. Returns how long it may wait, and its tenant's usage.
+    fn rank(
+        &self,
+        claim: &Claim,
+        allowance: &mut Allowance<C::State>,
+        cx: &mut Context<'_>,
+    ) -> (Nanos, Option<f32>) {
+        let (sharing, mut max_wait) = (&self.sharing, self.sharing.max_wait);
+        let Some(shares) = allowance.extend::<Shares>(cx.history.room) else {
+            return (max_wait, None);
+        };
+        let rank = shares.rank(claim.priority, claim.tenant);
+        let is_outranked = shares.outranked(rank, cx.now) >= 0.5;
+        cx.queueing.favour = shares.favour(rank);
+        if !cx.request.may_wait && sharing.scarce == Some(Scarce::Slots) && is_outranked {
+            cx.limit -= cx.limit.div_ceil(SLOTS_FOR_ONE_LEFT).min(cx.limit.saturating_sub(1));
+        } else if max_wait == 0
+            && cx.queueing.favour >= FAVOUR_WORTH_A_WAIT
+            && Handle::try_current().is_ok()
+        {
+            max_wait = shares.time_for(SLOTS_WORTH_WAITING_FOR, cx.now);
+        }
+        (max_wait, sharing.is_fair.then(|| shares.usage(claim.tenant)))
     }
 
     /// `expected` is the request's turn, if that is known.
@@ -116,11 +125,20 @@ impl<C: Control> ControlGate<C> {
             let (resource, signal) = (cx.request.resource, signal.clone());
             queue.join(
                 position,
-                Waiter { limit, cost, tenant, resource, since: cx.now, turn_length, signal },
+                Waiter {
+                    version: self.version,
+                    limit,
+                    cost,
+                    tenant,
+                    resource,
+                    since: cx.now,
+                    turn_length,
+                    signal,
+                },
             );
-            cx.queueing.backlog = queue.backlog;
+            cx.queueing.backlog = queue.turns_time;
         }
-        let place = Place {
+        let place = WaitHandle {
             position,
             signal,
             expected,
@@ -136,14 +154,15 @@ impl<C: Control> ControlGate<C> {
         allowance: &mut Allowance<C::State>,
         cx: &Context<'_>,
     ) {
-        if let Some(shares) = allowance.extend::<Shares>(Room::Nothing) {
+        if let Some(shares) = allowance.extension_mut::<Shares>() {
             // A slot is a slot, whatever the request's cost.
             let cost = if self.sharing.scarce == Some(Scarce::Turns) { cx.cost } else { 1 };
             let has_jumped = cx.queueing.is_beyond_limit
                 || cx.queueing.since.is_some() && self.sharing.max_wait == 0;
             shares.admit(
                 shares.rank(priority, tenant),
-                self.sharing.is_fair.then_some((tenant, cost)),
+                // Keys without room share allowances that have none for tenants.
+                (self.sharing.is_fair && cx.place == store::Place::Own).then_some((tenant, cost)),
                 has_jumped,
                 cx.now,
             );
@@ -157,14 +176,14 @@ impl<C: Control> ControlGate<C> {
         now: Nanos,
         end: End,
     ) {
-        if let Some(shares) = allowance.extend::<Shares>(Room::Nothing) {
+        if let Some(shares) = allowance.extension_mut::<Shares>() {
             shares.note_free_slot(now);
         }
         // Callers may last through the queue, only to give up during the call.
         if let (End::Ran { outcome: None, .. }, Some(queue)) =
-            (end, allowance.extend::<Queue>(Room::Nothing))
+            (end, allowance.extension_mut::<Queue>())
         {
-            queue.fail(claim.priority);
+            queue.note_loss(claim.priority);
         }
     }
 
@@ -172,9 +191,13 @@ impl<C: Control> ControlGate<C> {
     #[inline]
     pub(super) fn serve(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) {
         while C::CAN_QUEUE
-            && let Some((position, waiter)) = allowance.extension::<Queue>().and_then(Queue::first)
+            && let Some(queue) = allowance.extension::<Queue>()
+            && let Some((position, waiter)) = queue.first()
         {
-            let &Waiter { limit, cost, tenant, resource, since, .. } = waiter;
+            let &Waiter { version, limit, cost, tenant, resource, since, .. } = waiter;
+            // A reload may have changed the limit since it joined.
+            let limit = if version < queue.latest.0 { queue.latest.1 } else { limit };
+            let since = since.max(allowance.held_until());
             let shares = allowance.extension::<Shares>();
             let favour = shares.map_or(0.0, |it| it.favour(it.rank(position.priority(), tenant)));
             let request =
@@ -201,7 +224,7 @@ impl<C: Control> ControlGate<C> {
                     }
                     Taken::Later(_) => unreachable!("a control that queues answers at once"),
                 });
-            let Some(queue) = allowance.extend::<Queue>(Room::Nothing) else { return };
+            let Some(queue) = allowance.extension_mut::<Queue>() else { return };
             if grant.is_none() {
                 let turn = if let Verdict::WaitUntil(turn) = verdict {
                     Some((position, turn))
@@ -220,11 +243,22 @@ impl<C: Control> ControlGate<C> {
         }
     }
 
+    /// When a waiter that has lost its place should come again.
+    fn retry(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Retry {
+        let soonest = Retry::soon(cx.now).max(Retry::At(allowance.held_until()));
+        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.turns_time);
+        let is_paced = self.sharing.scarce == Some(Scarce::Turns);
+        match is_paced.then(|| self.control.check(allowance, cx)) {
+            Some(Verdict::Refuse(retry)) => retry.max(soonest),
+            _ => soonest,
+        }
+    }
+
     /// Takes a waiter out of its queue, and returns anything that it was granted meanwhile.
-    fn withdraw(place: &Place, allowance: &mut Allowance<C::State>) -> Option<Grant> {
-        if let Some(queue) = allowance.extend::<Queue>(Room::Nothing).filter(|it| it.has(place)) {
+    fn withdraw(place: &WaitHandle, allowance: &mut Allowance<C::State>) -> Option<Grant> {
+        if let Some(queue) = allowance.extension_mut::<Queue>().filter(|it| it.has(place)) {
             queue.remove(place.position);
-            queue.fail(place.position.priority());
+            queue.note_loss(place.position.priority());
         }
         place.signal.grant.lock().take()
     }
@@ -235,8 +269,9 @@ impl<C: Control> Waiting for ControlGate<C> {
         if let Some(grant) = place.signal.grant.lock().take() {
             return Progress::Served(grant);
         }
-        let mut progress = Progress::Lost;
-        self.lock(claim, &Request::new(now, NO_RESOURCE), |mut locked| {
+        let mut progress = Progress::Lost(Retry::soon(now));
+        let request = Request { may_wait: true, ..Request::new(now, NO_RESOURCE) };
+        self.lock(claim, &request, |mut locked| {
             self.serve(locked.allowance, &mut locked.cx);
             progress = match locked
                 .allowance
@@ -253,10 +288,14 @@ impl<C: Control> Waiting for ControlGate<C> {
                     Progress::Waits { until: next.unwrap_or(place.deadline).min(place.deadline) }
                 }
                 None => {
-                    Self::withdraw(place, locked.allowance).map_or(Progress::Lost, Progress::Served)
+                    let grant = Self::withdraw(place, locked.allowance);
+                    self.serve(locked.allowance, &mut locked.cx);
+                    grant.map_or_else(
+                        || Progress::Lost(self.retry(locked.allowance, &mut locked.cx)),
+                        Progress::Served,
+                    )
                 }
             };
-            self.serve(locked.allowance, &mut locked.cx);
             Spent::default()
         });
         progress
@@ -265,7 +304,7 @@ impl<C: Control> Waiting for ControlGate<C> {
     fn leave(&self, (claim, place): &Queued, request: &Request<'_>) {
         self.lock(claim, request, |mut locked| {
             let grant = Self::withdraw(place, locked.allowance);
-            for ticket in grant.into_iter().flat_map(|it| [it.yields, it.ticket]).flatten() {
+            for ticket in grant.into_iter().flat_map(|it| [it.yield_ticket, it.ticket]).flatten() {
                 self.control.release(locked.allowance, &mut locked.cx, ticket, End::Withdrawn);
             }
             self.serve(locked.allowance, &mut locked.cx);

@@ -9,7 +9,7 @@ use super::queue::Queue;
 use super::relief::Relief;
 use super::upkeep::{Finding, Upkeep};
 use crate::clock::Nanos;
-use crate::control::{BreakerState, Change, Context, Control, Excuse, Inquiry, Request, Status};
+use crate::control::{BreakerState, Change, Context, Control, Course, Inquiry, Request, Status};
 use crate::store::{Allowance, COMMON_KEY, Lookup, Place, SWEEP_EVERY, Spent};
 #[cfg(feature = "state")]
 use crate::store::{SavedKey, SavedTable};
@@ -20,6 +20,12 @@ impl<C: Control> ControlGate<C> {
         locked.recall(|_, _| true);
         let Locked { allowance, cx, .. } = locked;
         self.apply_to(allowance, cx, change);
+        if matches!(change, Change::Release | Change::Reset)
+            && allowance.extension::<Queue>().is_some()
+        {
+            // Waiters' turns start from the end of the last hold, or they would all be due at once.
+            allowance.hold(cx.request.now);
+        }
         self.serve(allowance, cx);
         if let Change::Spend(_) = change {
             self.hold_for_debt(allowance, cx);
@@ -50,7 +56,7 @@ impl<C: Control> ControlGate<C> {
         locked.recall(|_, _| true);
         let Locked { allowance, cx, .. } = locked;
         self.control.refresh(allowance, cx);
-        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.backlog);
+        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.turns_time);
         Status {
             has_opened: cx.notice.is_some(),
             usage: self.control.peek(allowance, cx),
@@ -127,9 +133,9 @@ impl<C: Control> Upkeep for ControlGate<C> {
         });
     }
 
-    fn excuse(&self, (claim, ticket): &Permit, request: &Request<'_>, excuse: &Arc<dyn Excuse>) {
-        self.lock(claim, request, |locked| {
-            self.control.excuse(locked.allowance, *ticket, excuse);
+    fn follow(&self, (claim, ticket): &mut Permit, request: &Request<'_>, course: Course<'_>) {
+        self.lock(claim, request, |mut locked| {
+            self.control.follow(locked.allowance, &mut locked.cx, ticket, course);
             Spent::default()
         });
     }

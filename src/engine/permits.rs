@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use thread_local::ThreadLocal;
 
-use super::queue::{Grant, Place};
+use super::queue::{Grant, WaitHandle};
 use super::time_slice::Slicing;
 use crate::clock::Nanos;
-use crate::control::{Pending, Stage, Ticket, Usage};
+use crate::control::{Pending, Stage, Ticket, Timing, Usage};
 use crate::rare::Rare;
 use crate::rule::KeyValue;
 
@@ -51,7 +51,7 @@ pub(super) struct Reservation {
 }
 
 /// A claim that is waiting in a queue.
-pub(super) type Queued = (Claim, Place);
+pub(super) type Queued = (Claim, WaitHandle);
 
 /// Something that a request has taken and must report back on.
 pub(super) type Permit = (Claim, Ticket);
@@ -82,7 +82,7 @@ pub(super) struct Extras {
     pub(super) queued: Option<Queued>,
     pub(super) deferred: Vec<Claim>,
     /// Present if it is to let the executor's other tasks run before it starts, and when it wakes.
-    pub(super) yields: Option<Slicing>,
+    pub(super) slicing: Option<Slicing>,
     pub(super) quota: Option<(u16, Usage)>,
     /// The part of the response time that rules don't hold against the service.
     pub(super) excused: Nanos,
@@ -123,7 +123,7 @@ impl Permits {
     pub(super) fn must_wait(&self) -> bool {
         self.extras
             .as_ref()
-            .is_some_and(|it| it.queued.is_some() || it.yields.is_some() || !it.pending.is_empty())
+            .is_some_and(|it| it.queued.is_some() || it.slicing.is_some() || !it.pending.is_empty())
     }
 
     #[inline]
@@ -145,6 +145,13 @@ impl Permits {
         let first = if let First::Permit(permit) = &self.first { Some(permit) } else { None };
         let others = self.extras.as_ref().map_or(&[][..], |extras| &extras.permits);
         first.into_iter().chain(others).filter(move |(_, ticket)| ticket.due == stage)
+    }
+
+    /// The permits whose controls are timing the request, or have paused that.
+    pub(super) fn timed(&mut self, timing: Timing) -> impl Iterator<Item = &mut Permit> {
+        let first = if let First::Permit(permit) = &mut self.first { Some(permit) } else { None };
+        let others = self.extras.as_mut().map_or(&mut [][..], |extras| &mut extras.permits);
+        first.into_iter().chain(others).filter(move |(_, ticket)| ticket.timing == timing)
     }
 
     #[inline]
@@ -178,7 +185,7 @@ impl Permits {
     /// Keeps what a control has given a request.
     #[inline(always)]
     pub(super) fn keep(&mut self, claim: Claim, grant: Grant, threads: &Threads) {
-        let Grant { ticket, is_final, yields, reservation } = grant;
+        let Grant { ticket, is_final, yield_ticket, reservation } = grant;
         if let Some((spent_at, resets)) = reservation {
             self.extras(threads).reservations.push(Reservation {
                 claim,
@@ -188,8 +195,8 @@ impl Permits {
                 resets,
             });
         }
-        if let Some(ticket) = yields {
-            self.extras(threads).yields = Some(Slicing::default());
+        if let Some(ticket) = yield_ticket {
+            self.extras(threads).slicing = Some(Slicing::default());
             self.add((claim, ticket), threads);
         }
         if let Some(ticket) = ticket.filter(|_| !is_final) {
@@ -212,7 +219,7 @@ impl Permits {
         extras.reservations.clear();
         extras.key_values.clear();
         extras.deferred.clear();
-        (extras.yields, extras.quota, extras.excused) = (None, None, 0);
+        (extras.slicing, extras.quota, extras.excused) = (None, None, 0);
         let spares = threads.known().map(|thread| thread.spares.borrow_mut());
         if let Some(mut spares) = spares.filter(|spares| spares.len() < MAX_SPARES) {
             spares.push(extras);

@@ -32,13 +32,15 @@ pub(super) struct Grant {
     pub(super) ticket: Option<Ticket>,
     /// Whether the ticket is not to be shown again, whatever becomes of the request.
     pub(super) is_final: bool,
-    pub(super) yields: Option<Ticket>,
+    pub(super) yield_ticket: Option<Ticket>,
     /// If the request gets one: when, and after how many resets of the allowance.
     pub(super) reservation: Option<(Nanos, u32)>,
 }
 
 /// The queue's side of a waiting request.
 pub(super) struct Waiter {
+    /// The version of the rule that the limit is from.
+    pub(super) version: u64,
     pub(super) limit: u64,
     pub(super) cost: u64,
     pub(super) tenant: u32,
@@ -49,7 +51,7 @@ pub(super) struct Waiter {
 }
 
 /// The request's side. It has lost its place if the queue no longer has it and nothing is granted.
-pub(super) struct Place {
+pub(super) struct WaitHandle {
     pub(super) position: Position,
     pub(super) signal: Arc<Signal>,
     /// When its turn should come, if nobody goes ahead of it.
@@ -71,11 +73,13 @@ pub(super) struct Queue {
     /// The cost that each tenant is waiting for.
     tenants: HashMap<u32, u64>,
     /// How long all the waiters' turns take.
-    pub(super) backlog: Nanos,
+    pub(super) turns_time: Nanos,
+    /// The rule's latest version that a request has come under, and that request's limit.
+    pub(super) latest: (u64, u64),
     joined: i64,
-    /// Since when it has not been empty, and the highest priority that it has failed in that time.
+    /// Since when it has not been empty, and the highest priority that has gone without in that time.
     since: Nanos,
-    failed: Option<u8>,
+    best_lost: Option<u8>,
     /// The head's turn, as it was last told to that waiter.
     pub(super) announced: Option<(Position, Nanos)>,
 }
@@ -86,7 +90,11 @@ impl Extension for Queue {
     }
 
     fn heap_size(&self) -> usize {
-        self.waiters.len().max(1).next_multiple_of(16) * 256
+        self.waiters.len().max(1).next_multiple_of(4) * 256
+    }
+
+    fn promised_time(&self) -> Nanos {
+        self.turns_time
     }
 }
 
@@ -105,19 +113,30 @@ impl Queue {
         self.waiters.first_key_value().map(|(position, waiter)| (*position, waiter))
     }
 
-    /// The waiters that come after a position, last first.
-    pub(super) fn behind(&self, position: Position) -> impl Iterator<Item = &Waiter> {
-        self.waiters.range(position..).rev().map(|(_, waiter)| waiter)
+    /// How many of the waiters behind a position have to go, so that a newcomer has a place and its turn
+    /// comes so much sooner. It gets in only if there are as many.
+    pub(super) fn displacements(
+        &self,
+        position: Position,
+        mut sooner_by: Nanos,
+        is_full: bool,
+    ) -> Option<usize> {
+        let (mut behind, mut displaced) = (self.waiters.range(position..).rev(), 0);
+        while sooner_by > 0 || is_full && displaced == 0 {
+            sooner_by = sooner_by.saturating_sub(behind.next()?.1.turn_length);
+            displaced += 1;
+        }
+        Some(displaced)
     }
 
-    pub(super) fn has(&self, place: &Place) -> bool {
+    pub(super) fn has(&self, place: &WaitHandle) -> bool {
         self.waiters.get(&place.position).is_some_and(|it| Arc::ptr_eq(&it.signal, &place.signal))
     }
 
     /// Where a newcomer belongs. `usage` is what its tenant has had lately, if the rule is fair.
     ///
     /// In order of arrival, a queue that never empties serves each request just before it gives up.
-    /// So one that has stood since before `standing_if_before`, and is failing some, goes newest first.
+    /// So one that has stood since before `standing_if_before`, and is losing some, goes newest first.
     pub(super) fn position(
         &self,
         priority: u8,
@@ -127,9 +146,10 @@ impl Queue {
     ) -> Position {
         let is_standing = !self.waiters.is_empty()
             && self.since < standing_if_before
-            && self.failed.is_some_and(|it| it <= priority);
+            && self.best_lost.is_some_and(|it| it <= priority);
         let usage = usage.map_or(0, |usage| match is_standing {
-            // Rounded, or tenants that have had about the same would not go newest first.
+            // A float that is not negative sorts as its bits, and two bits of its mantissa round it to 25%.
+            // Otherwise tenants that have had about the same would not go newest first.
             true => usage.floor().to_bits() & !0 << 21,
             false => (usage + self.tenants.get(&tenant).copied().unwrap_or(0) as f32).to_bits(),
         });
@@ -138,17 +158,17 @@ impl Queue {
 
     pub(super) fn join(&mut self, position: Position, waiter: Waiter) {
         if self.waiters.is_empty() {
-            (self.since, self.failed) = (waiter.since, None);
+            (self.since, self.best_lost) = (waiter.since, None);
         }
         let waiting = self.tenants.entry(waiter.tenant).or_default();
         *waiting = waiting.saturating_add(waiter.cost);
-        (self.backlog, self.joined) = (self.backlog + waiter.turn_length, self.joined + 1);
+        (self.turns_time, self.joined) = (self.turns_time + waiter.turn_length, self.joined + 1);
         self.waiters.insert(position, waiter);
     }
 
     pub(super) fn remove(&mut self, position: Position) -> Option<Waiter> {
         let waiter = self.waiters.remove(&position)?;
-        self.backlog -= waiter.turn_length;
+        self.turns_time -= waiter.turn_length;
         if let Entry::Occupied(mut waiting) = self.tenants.entry(waiter.tenant) {
             *waiting.get_mut() = waiting.get().saturating_sub(waiter.cost);
             if *waiting.get() == 0 {
@@ -159,13 +179,13 @@ impl Queue {
     }
 
     /// Notes that a request has gone without.
-    pub(super) fn fail(&mut self, priority: u8) {
-        self.failed = Some(self.failed.map_or(priority, |other| other.min(priority)));
+    pub(super) fn note_loss(&mut self, priority: u8) {
+        self.best_lost = Some(self.best_lost.map_or(priority, |other| other.min(priority)));
     }
 
     pub(super) fn drop_last(&mut self) {
         let Some((&position, _)) = self.waiters.last_key_value() else { return };
-        self.fail(position.priority);
+        self.note_loss(position.priority);
         self.remove(position).inspect(|waiter| waiter.signal.changed.notify_one());
     }
 }

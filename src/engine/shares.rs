@@ -97,6 +97,7 @@ impl Shares {
         is_beyond_limit: bool,
         now: Nanos,
     ) {
+        // It rises towards the rank, from no further off than one priority.
         self.level = match is_beyond_limit {
             true => (self.level - LEVEL_STEPS.1).max(0.0),
             false => self.level.max(rank.min(self.level.max(rank - 2.0) + LEVEL_STEPS.0)),

@@ -28,7 +28,7 @@ thread_local! { static SLICE: Cell<Slice> = const { Cell::new(Slice { number: 0,
 /// One call's part in this.
 #[derive(Default)]
 pub(super) struct Slicing {
-    has_waited: bool,
+    was_polled: bool,
     /// How often it has yielded since it was woken, and the slice and time of the last.
     yields: u8,
     yielded_at: (u32, Nanos),
@@ -44,7 +44,7 @@ impl Slicing {
         clock: &Clock,
         cx: &mut Context<'_>,
     ) -> Poll<F::Output> {
-        if !std::mem::replace(&mut self.has_waited, true) {
+        if !std::mem::replace(&mut self.was_polled, true) {
             return work.poll(cx);
         }
         let began = clock.now();
@@ -76,6 +76,7 @@ impl Slicing {
         self.yielded_at = (slice.number, now);
         slice.most_yields.1 = slice.most_yields.1.max(self.yields);
         if may_run {
+            // Once one of the oldest has run, calls need only have yielded as often as those still waiting.
             slice.most_yields.0 = slice.most_yields.1.saturating_sub(1).min(slice.most_yields.0);
         }
         SLICE.set(slice);

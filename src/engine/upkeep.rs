@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::permits::{Claim, Permit, Queued, Reservation};
 use super::queue::Grant;
 use crate::clock::Nanos;
-use crate::control::{Change, Excuse, Inquiry, RemoteStatus, Request, Status};
+use crate::control::{Change, Course, Inquiry, RemoteStatus, Request, Retry, Status};
 #[cfg(feature = "state")]
 use crate::store::SavedTable;
 use crate::window::{CalendarWindows, Span};
@@ -15,7 +15,7 @@ pub(super) trait Upkeep: Send + Sync {
     /// Changes an allowance for a request that it has admitted.
     fn change(&self, reservation: &Reservation, request: &Request<'_>, change: Change);
 
-    fn excuse(&self, permit: &Permit, request: &Request<'_>, excuse: &Arc<dyn Excuse>);
+    fn follow(&self, permit: &mut Permit, request: &Request<'_>, course: Course<'_>);
 
     fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding;
 
@@ -74,5 +74,5 @@ pub(super) enum Progress {
         until: Nanos,
     },
     /// Its time is up, or a more deserving request has taken its place.
-    Lost,
+    Lost(Retry),
 }

@@ -9,7 +9,7 @@ use super::chain::{Chain, Refusal, Step};
 use super::permits::{Permits, Threads};
 use super::upkeep::Progress;
 use crate::clock::{Clock, Nanos};
-use crate::control::{End, Notice, Request, Retry, Stage};
+use crate::control::{Course, End, Notice, Request, Stage, Timing};
 
 /// Waits until the request may start, or is refused.
 ///
@@ -20,18 +20,24 @@ pub(super) async fn wait(
     (steps, threads, clock): (&[Step], &Threads, &Clock),
     report: impl Fn(&[(u16, Notice)], Nanos),
 ) -> Result<(), Refusal> {
-    while let Some(extras) = held.extras.as_mut() {
-        let (mut claims, mut answers) = (Vec::new(), Vec::new());
+    let tell = |held: &mut Permits, course, (from, to)| {
+        for permit in held.timed(from) {
+            let request = Request::new(clock.now(), request.resource);
+            steps[usize::from(permit.0.step)].gate.follow(permit, &request, course);
+            permit.1.timing = to;
+        }
+    };
+    while held.extras.as_ref().is_some_and(|it| it.queued.is_some() || !it.pending.is_empty()) {
+        tell(held, Course::Waits, (Timing::Running, Timing::Paused));
+        let (extras, mut claims, mut answers) = (held.extras(threads), Vec::new(), Vec::new());
         if !extras.pending.is_empty() {
             for (claim, answer) in mem::take(&mut extras.pending) {
                 answers.push((claim.step, answer.await));
                 claims.push(claim);
             }
-        } else if extras.queued.is_some() {
+        } else {
             claims = mem::take(&mut extras.deferred);
             stand_in_queue(held, steps, threads, clock).await?;
-        } else {
-            break;
         }
         claims.sort_by_key(|claim| claim.step);
         let key_values = held.extras(threads).key_values.clone();
@@ -42,7 +48,8 @@ pub(super) async fn wait(
         report(&chain.notices, request.now);
         chain.refusal.map_or(Ok(()), Err)?;
     }
-    if held.extras.as_ref().is_some_and(|extras| extras.yields.is_some()) {
+    tell(held, Course::Starts, (Timing::Paused, Timing::Running));
+    if held.extras.as_ref().is_some_and(|extras| extras.slicing.is_some()) {
         let began = clock.now();
         tokio::task::yield_now().await;
         let request = Request::new(clock.now(), request.resource);
@@ -79,7 +86,7 @@ async fn stand_in_queue(
                 held.extras(threads).queued = None;
                 held.keep(claim, grant, threads);
             }
-            Progress::Lost => return Err(Refusal::by(claim.step, Retry::soon(clock.now()), None)),
+            Progress::Lost(retry) => return Err(Refusal::by(claim.step, retry, None)),
         }
     }
     Ok(())

@@ -90,6 +90,9 @@ macro_rules! sharing_settings {
 
             /// When slots or paced turns are short, serves requests in the order in which `values`
             /// lists their `key`, highest first. All other requests come last.
+            ///
+            /// Even without a `queue`, a request that outranks others may wait up to a second for a slot. On
+            /// Tokio, that needs the timer.
             pub fn priority(
                 mut self,
                 key: $crate::rule::Key,

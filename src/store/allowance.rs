@@ -47,6 +47,11 @@ pub(crate) trait Extension: Any + Send {
     fn heap_size(&self) -> usize {
         0
     }
+
+    /// How long the turns take that waiters have been promised, and that the state knows nothing of yet.
+    fn promised_time(&self) -> Nanos {
+        0
+    }
 }
 
 /// A state and its extensions. It is no larger than the state, and of the same type whatever wraps
@@ -123,6 +128,11 @@ impl<S: State> Allowance<S> {
         self.extended()?.extensions.iter().find_map(|it| (&**it as &dyn Any).downcast_ref())
     }
 
+    #[inline]
+    pub(crate) fn extension_mut<E: Extension + Default>(&mut self) -> Option<&mut E> {
+        self.extend(Room::Nothing)
+    }
+
     /// The extension of this type, which is added if there is any room.
     #[inline]
     pub(crate) fn extend<E: Extension + Default>(&mut self, room: Room) -> Option<&mut E> {
@@ -132,6 +142,10 @@ impl<S: State> Allowance<S> {
             extensions.push(Box::<E>::default());
         }
         extensions.iter_mut().find_map(|it| (&mut **it as &mut dyn Any).downcast_mut())
+    }
+
+    pub(super) fn promised_time(&self) -> Nanos {
+        self.extended().map_or(0, |it| it.extensions.iter().map(|each| each.promised_time()).sum())
     }
 
     /// Drops the extensions that say nothing, such as those of a wrapper that a reload has removed.

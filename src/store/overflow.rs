@@ -81,7 +81,10 @@ impl<S: State> Overflow<S> {
     /// The key's own copy of its shared allowance, if the control can make one.
     fn unshared(&self, policy: &impl Policy<State = S>, lookup: &Lookup) -> Option<S> {
         match self.shared.find(self.shared_key(lookup.key)) {
-            Some(at) => policy.leave_shared(&self.shared.slots[at].1, lookup.now),
+            Some(at) => {
+                let shared = &self.shared.slots[at].1;
+                policy.leave_shared(shared, shared.promised_time(), lookup.now)
+            }
             None => Some(S::default()),
         }
     }

@@ -49,7 +49,13 @@ pub(crate) trait Policy {
     }
 
     /// The state that a key starts with when it leaves a shared allowance, unless it must stay.
-    fn leave_shared(&self, shared: &Self::State, now: Nanos) -> Option<Self::State> {
+    /// That allowance's waiters have been `promised` turns that take so long.
+    fn leave_shared(
+        &self,
+        shared: &Self::State,
+        _promised: Nanos,
+        now: Nanos,
+    ) -> Option<Self::State> {
         self.is_idle(shared, now).then(Self::State::default)
     }
 }
@@ -118,8 +124,13 @@ impl<W: Wrapper> Policy for W {
         self.inner().restore(state, log, now, from, coarse);
     }
 
-    fn leave_shared(&self, shared: &Self::State, now: Nanos) -> Option<Self::State> {
-        self.inner().leave_shared(shared, now)
+    fn leave_shared(
+        &self,
+        shared: &Self::State,
+        promised: Nanos,
+        now: Nanos,
+    ) -> Option<Self::State> {
+        self.inner().leave_shared(shared, promised, now)
     }
 }
 

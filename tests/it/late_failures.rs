@@ -62,6 +62,16 @@ fn five_bodies_that_fail_open_a_breaker() {
 }
 
 #[test]
+fn a_body_that_fails_revives_no_streak_that_another_call_has_ended() {
+    let site = site(Breaker::error_streak(2));
+    let early = site.send(request("/broken"));
+    site.clock.advance(secs(1));
+    assert!(!is_whole(site.send(request("/broken"))) && is_whole(site.send(request("/whole"))));
+    assert!(!is_whole(early));
+    assert_eq!(breaker(&site.sentinel), BreakerState::Closed);
+}
+
+#[test]
 fn a_body_that_fails_long_after_its_head_still_counts() {
     let site = site(Breaker::error_count(1));
     let response = site.send(request("/broken"));

@@ -171,3 +171,18 @@ fn bursts_that_the_executor_gets_through_are_admitted() {
     let found = run(Adaptive::new(), [NONE, ms(2), NONE], ms(100), &[(0.6, 20)]);
     assert!(found.refused < 0.001, "{}", found.refused);
 }
+
+#[tokio::test]
+async fn calls_that_hang_during_an_overload_do_not_shut_the_others_out() {
+    let door = Guarded::by(Adaptive::new());
+    let call = |Guarded { sentinel, clock }| async move {
+        sentinel.call("work").enter_async().await.map(|_entry| clock.advance(ms(2))).is_ok()
+    };
+    for calls in [1, 1, 1, 1, 50, 500] {
+        (0..calls).map(|_| call(door.clone())).collect::<JoinSet<_>>().join_all().await;
+    }
+    let hung: Vec<_> = std::iter::from_fn(|| door.sentinel.enter("work").ok()).collect();
+    assert!(hung.len() < 100);
+    door.clock.advance(ms(100));
+    assert!(call(door.clone()).await || call(door.clone()).await);
+}

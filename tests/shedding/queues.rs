@@ -2,7 +2,9 @@
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tower_sentinel::{Blocked, Entry, IntoRules, Key, Limit, ManualClock, Rules, Sentinel};
+use tower_sentinel::{
+    Adaptive, Blocked, Breaker, Entry, IntoRules, Key, Limit, ManualClock, Rules, Sentinel,
+};
 
 use crate::ms;
 
@@ -140,6 +142,91 @@ fn waiters_outlast_a_reload() {
     sentinel.reload(Limit::in_flight(1)).unwrap();
     drop(slot);
     assert!(sentinel.enter("job").is_err() && next.poll().unwrap().is_ok());
+}
+
+#[test]
+fn waiters_go_by_the_limit_that_a_reload_brings() {
+    let (sentinel, _) = engine(Limit::in_flight(1).queue(ms(500)));
+    let (_slot, mut old) = (running(&sentinel, "a"), waiter(&sentinel, "a"));
+    sentinel.reload(Limit::in_flight(2).queue(ms(500))).unwrap();
+    let _new = waiter(&sentinel, "a");
+    assert!(old.poll().unwrap().is_ok());
+}
+
+#[test]
+fn a_wait_is_no_part_of_a_slow_call_but_a_hang_after_it_is() {
+    let breaker = Breaker::slow_ratio(0.0, ms(200)).min_requests(1);
+    let (sentinel, clock) =
+        engine(Rules::builder().rule("*", breaker).rule("*", Limit::per_second(2).pace(ms(5000))));
+    drop(running(&sentinel, "a"));
+    let mut first = waiter(&sentinel, "a");
+    clock.advance(ms(500));
+    let (_second, _hung) = (waiter(&sentinel, "a"), first.poll().unwrap().unwrap());
+    clock.advance(ms(150));
+    let _third = waiter(&sentinel, "a");
+    clock.advance(ms(100));
+    assert!(call(&sentinel, "a").poll().unwrap().is_err());
+}
+
+#[tokio::test]
+async fn a_wait_for_a_turn_is_no_lag_of_the_executor() {
+    let rules = Rules::builder()
+        .rule("*", Adaptive::new())
+        .rule("job", Limit::per_second(1).pace(ms(600_000)));
+    let (sentinel, clock) = engine(rules);
+    let call = |sentinel: Sentinel, clock: ManualClock| async move {
+        sentinel.call("other").enter_async().await.map(|_entry| clock.advance(ms(2))).is_ok()
+    };
+    let mut waiters = Vec::new();
+    drop(running(&sentinel, "a"));
+    for _ in 0..3 {
+        // Bursts like this are admitted, and make the rule look closely.
+        let burst: tokio::task::JoinSet<_> =
+            (0..100).map(|_| call(sentinel.clone(), clock.clone())).collect();
+        assert!(burst.join_all().await.into_iter().all(|is_served| is_served));
+        waiters.extend((0..100).map(|_| waiter(&sentinel, "a")));
+        clock.advance(ms(50));
+    }
+}
+
+#[tokio::test]
+async fn waiters_are_paced_from_the_end_of_a_hold() {
+    for is_released in [false, true] {
+        let (sentinel, clock) = engine(Limit::per_second(10).pace(ms(5000)).name("paced"));
+        drop(running(&sentinel, "a"));
+        let mut waiters: Vec<_> = (0..40).map(|_| waiter(&sentinel, "a")).collect();
+        sentinel.allowance("paced").hold(ms(if is_released { 4000 } else { 3000 })).await.unwrap();
+        clock.advance(ms(3000));
+        if is_released {
+            sentinel.allowance("paced").release().await.unwrap();
+        }
+        assert_eq!(waiters.iter_mut().filter_map(Caller::poll).flatten().count(), 1);
+    }
+}
+
+#[test]
+fn a_waiter_that_loses_its_turn_is_told_when_there_is_another() {
+    let (sentinel, _) =
+        engine(Limit::per_minute(1).pace(ms(60_000)).priority(Key::named("plan"), ["top"]));
+    let (_first, mut low) = (running(&sentinel, "low"), waiter(&sentinel, "low"));
+    let _top = waiter(&sentinel, "top");
+    assert_eq!(low.poll().unwrap().unwrap_err().retry_after(), Some(ms(60_000)));
+}
+
+#[test]
+fn a_key_that_leaves_the_overflow_comes_after_its_waiters() {
+    let (sentinel, clock) =
+        engine(Limit::per_second(1).pace(ms(60_000)).by(Key::named("tenant")).max_keys(1));
+    drop((running(&sentinel, "other"), running(&sentinel, "a")));
+    let mut waiters: Vec<_> = (0..30).map(|_| waiter(&sentinel, "a")).collect();
+    for _ in 0..40 {
+        clock.advance(ms(1000));
+        let before = waiters.len();
+        waiters.retain_mut(|it| it.poll().is_none());
+        assert_eq!(before - waiters.len(), 1);
+        waiters.push(waiter(&sentinel, "a"));
+    }
+    assert_eq!(sentinel.rule_status()[0].keys, Some(1));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

@@ -1,11 +1,11 @@
 //! The calls in flight, and the change between watching and searching.
 
-use super::executor::Executor;
+use super::executor::ExecutorBacklog;
 use super::sample::Ended;
 use super::search::Search;
 use super::watch::{CHANCE_QUEUE, PIONEERS, Watch};
 use crate::clock::{Nanos, SECOND};
-use crate::control::{Context, End, Outcome, Retry, Stage, Ticket, Usage, Verdict};
+use crate::control::{Context, Course, End, Outcome, Retry, Stage, Ticket, Timing, Usage, Verdict};
 
 /// While the service copes, the limit is this, or so many times what is usually in flight. It
 /// bounds the backlog that can build up before the response times tell.
@@ -44,9 +44,9 @@ pub(crate) struct Limiter {
     relapses: u32,
     watch: Watch,
     search: Option<Search>,
-    executor: Executor,
+    executor: ExecutorBacklog,
     /// The fewest that have been in flight since there was last no reason to shed.
-    backlog: u32,
+    least_in_flight: u32,
 }
 
 impl Limiter {
@@ -83,7 +83,7 @@ impl Limiter {
         let chance = CHANCE_QUEUE * self.watch.usual().map_or(1.0, |usual| usual.burstiness());
         let most = self
             .steady_limit(limit)
-            .max(self.backlog)
+            .max(self.least_in_flight)
             .saturating_add(chance as u32)
             .min(bounds.max);
         limit + (favour * most.saturating_sub(limit) as f32) as u32
@@ -92,7 +92,8 @@ impl Limiter {
     #[inline]
     pub(crate) fn check(&mut self, bounds: Bounds, cx: &mut Context<'_>) -> Verdict {
         let (now, is_shedding) = (cx.now, self.search.is_some() || self.executor.limit().is_some());
-        self.backlog = if is_shedding { self.backlog.min(self.in_flight) } else { self.in_flight };
+        self.least_in_flight =
+            if is_shedding { self.least_in_flight.min(self.in_flight) } else { self.in_flight };
         if self.search.is_some() {
             self.go_on_searching(bounds, now);
         } else {
@@ -101,8 +102,8 @@ impl Limiter {
                 self.start_searching(now, 0);
             }
         }
-        if self.executor.is_overloaded() && bounds.minds_executor {
-            self.executor.start_shedding(
+        if self.executor.needs_limit() && bounds.minds_executor {
+            self.executor.start_limit(
                 now,
                 self.in_flight,
                 self.watch.usual().map_or(0.0, |it| it.crowd),
@@ -120,9 +121,11 @@ impl Limiter {
             return Verdict::Admit;
         }
         match &mut self.search {
-            _ if self.executor.limit().is_some_and(|own| own <= limit) => {
-                self.executor.note_refusal(cx.now, self.in_flight)
-            }
+            // A waiter was counted when it came.
+            _ if cx.queueing.since.is_some() => {}
+            _ if self.executor.limit().is_some_and(|own| own <= limit) => self
+                .executor
+                .note_refusal(cx.now, self.in_flight, cx.now.saturating_sub(self.moved_at)),
             Some(search) => search.note_refusal(cx.now),
             // Meeting a `max` that the user chose is no sign of trouble.
             None if limit == bounds.max => {}
@@ -175,15 +178,15 @@ impl Limiter {
     #[inline]
     pub(crate) fn take(&mut self, cx: &mut Context<'_>) -> Ticket {
         let now = cx.now;
-        cx.queueing.yields = self
-            .executor
-            .admit(now, cx.request.may_wait, self.search.is_some())
-            .map(|mark| Ticket::new(Stage::Started, mark.into()));
+        if self.executor.admit(now, cx.request.may_wait, self.search.is_some()) {
+            let ticket = Ticket::new(Stage::Started, self.executor.begin_yield(now).into());
+            cx.queueing.yield_ticket = Some(Ticket { timing: Timing::Running, ..ticket });
+        }
         if self.search.is_none() && self.watch.meets_new(cx.request.resource, self.in_flight) {
             self.pioneers = 0;
         }
-        if self.in_flight == 0 {
-            self.executor.note_idle(now.saturating_sub(self.moved_at));
+        if let (0, Some(limit)) = (self.in_flight, &mut self.executor.limit) {
+            limit.note_idle(now.saturating_sub(self.moved_at));
         }
         self.in_flight += 1;
         self.moved_at = now;
@@ -198,9 +201,22 @@ impl Limiter {
         Ticket::new(Stage::Responded, u64::from(group) << 32 | u64::from(self.in_flight))
     }
 
-    /// Hears of a call that has yielded.
-    pub(crate) fn resume(&mut self, now: Nanos, ticket: u64, lag: Option<Nanos>) {
-        self.executor.resume(now, ticket as u32, lag);
+    /// A call's yield comes after all its waits, which are no lag.
+    pub(crate) fn follow(&mut self, now: Nanos, ticket: &mut Ticket, course: Course<'_>) {
+        match course {
+            Course::Waits => self.executor.cancel_yield(now),
+            Course::Starts => ticket.value = self.executor.begin_yield(now).into(),
+            Course::Uploads(_) => {}
+        }
+    }
+
+    /// Hears of a call that was to yield. Without a lag, it was given up before it was resumed.
+    pub(crate) fn resume(&mut self, now: Nanos, ticket: Ticket, lag: Option<Nanos>) {
+        match lag {
+            Some(lag) => self.executor.resume(now, ticket.value as u32, lag),
+            None if ticket.timing == Timing::Running => self.executor.cancel_yield(now),
+            None => {}
+        }
     }
 
     #[inline]

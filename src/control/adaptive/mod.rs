@@ -6,6 +6,7 @@
 //! the [executor] shows in no response time, and has a limit of its own.
 
 mod executor;
+mod executor_limit;
 mod limiter;
 mod routes;
 mod sample;

@@ -23,7 +23,7 @@ const GREAT_CHANGE: f64 = 1.7;
 /// The time between probes, over the time that one takes: after a lesser change, and after none.
 const PROBE_SPACING: (u64, u64) = (8, 24);
 /// The most room for queues that come by chance, times the burstiness, without and with an alarm.
-const MAX_ALLOWANCE: (f64, f64) = (32.0, 2.0);
+const MAX_SLACK: (f64, f64) = (32.0, 2.0);
 /// The overload is over after this long, and this many response times, without a refusal.
 /// Each relapse doubles that.
 const QUIET: (Nanos, f64) = (2 * SECOND, 20.0);
@@ -36,7 +36,7 @@ pub(super) struct Search {
     pub(super) unloaded: Means,
     routes: Routes,
     capacity: f64,
-    allowance: f64,
+    slack: f64,
     probe: Option<Probe>,
     /// The capacity as of the last probe.
     probed: f64,
@@ -78,7 +78,7 @@ impl Search {
             unloaded: usual,
             routes: Routes::default(),
             capacity: recent.crowd * usual.rt / recent.rt,
-            allowance: usual.burstiness(),
+            slack: usual.burstiness(),
             probe: None,
             probed: 0.0,
             probed_at: now,
@@ -91,7 +91,7 @@ impl Search {
 
     pub(super) fn target(&self) -> u32 {
         let headroom = HEADROOM.0 + (HEADROOM.1 - HEADROOM.0) * self.unloaded.spread.min(1.0);
-        ((headroom * self.capacity + self.allowance).round() as u32).max(2)
+        ((headroom * self.capacity + self.slack).round() as u32).max(2)
     }
 
     pub(super) fn is_strict(&self) -> bool {
@@ -165,8 +165,8 @@ impl Search {
         // it may queue up bursts; and below it, this lets the refusals die out.
         let (admitted, refused) = (f64::from(self.trial.admitted), f64::from(self.trial.refused));
         let wanted = (0.25 + self.unloaded.spread.min(4.0)) * admitted / refused;
-        let most = if alarm { MAX_ALLOWANCE.1 } else { MAX_ALLOWANCE.0 };
-        self.allowance = wanted.min(most * self.unloaded.burstiness());
+        let most = if alarm { MAX_SLACK.1 } else { MAX_SLACK.0 };
+        self.slack = wanted.min(most * self.unloaded.burstiness());
 
         let least = match (self.trial.refused > 0, has_queue) {
             // Traffic in bursts meets the limit even though the mean in flight is far below it.

@@ -2,7 +2,7 @@
 
 use crate::clock::Nanos;
 use crate::control::adaptive::{Bounds, Limiter};
-use crate::control::{Context, Control, End, Stage, Taken, Ticket, Usage, Verdict};
+use crate::control::{Context, Control, Course, End, Stage, Taken, Ticket, Usage, Verdict};
 use crate::rule::AdaptiveSpec;
 use crate::store::{Allowance, Policy, State};
 
@@ -96,7 +96,12 @@ impl<G: Gauge> Policy for System<G> {
         slot.as_ref().is_none_or(|state| state.limiter.is_idle(now))
     }
 
-    fn leave_shared(&self, shared: &Self::State, _: Nanos) -> Option<Self::State> {
+    fn leave_shared(
+        &self,
+        shared: &Self::State,
+        _promised: Nanos,
+        _: Nanos,
+    ) -> Option<Self::State> {
         shared.as_ref().is_none_or(|state| state.limiter.in_flight() == 0).then(Slot::default)
     }
 }
@@ -128,10 +133,20 @@ impl<G: Gauge> Control for System<G> {
         if it.due == Stage::Started {
             let lag = if let End::Ran { rt, .. } = end { Some(rt) } else { None };
             G::record_lag(&mut state.memory, cx.now, lag.unwrap_or(0));
-            return state.limiter.resume(cx.now, it.value, lag);
+            return state.limiter.resume(cx.now, it, lag);
         }
         G::record(&mut state.memory, cx.now, end);
         state.limiter.release(cx, it.value, end);
+    }
+
+    fn follow(
+        &self,
+        slot: &mut Allowance<Self::State>,
+        cx: &mut Context<'_>,
+        it: &mut Ticket,
+        course: Course<'_>,
+    ) {
+        slot.get_or_insert_default().limiter.follow(cx.now, it, course);
     }
 
     fn peek(&self, slot: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<Usage> {

@@ -29,6 +29,8 @@ mod setup;
 mod shares;
 #[path = "../../../src/engine/shortcut.rs"]
 mod shortcut;
+#[path = "../../../src/engine/time_slice.rs"]
+mod time_slice;
 #[path = "../../../src/engine/upkeep.rs"]
 mod upkeep;
 #[path = "../../../src/engine/wait.rs"]
