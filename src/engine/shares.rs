@@ -21,8 +21,9 @@ const PRESENT_FOR: Nanos = SECOND;
 pub(super) struct Shares {
     usage: Option<Box<Usage>>,
     level: f32,
-    /// The best rank that has come lately, and when.
+    /// The best and the worst rank that have come lately, and when.
     best: Option<(f32, Nanos)>,
+    worst: (f32, Nanos),
     /// The mean time from one slot coming free to the next.
     gap: Nanos,
     freed_at: Option<Nanos>,
@@ -80,11 +81,14 @@ impl Shares {
     }
 
     pub(super) fn favour(&self, rank: f32) -> f32 {
-        (self.level - rank).clamp(0.0, 1.0)
+        (self.level.min(self.worst.0) - rank).clamp(0.0, 1.0)
     }
 
     /// Notes a request, and says from 0 to 1 how far it is outranked by others that are coming.
     pub(super) fn outranked(&mut self, rank: f32, now: Nanos) -> f32 {
+        if rank >= self.worst.0 || now >= self.worst.1 + PRESENT_FOR {
+            self.worst = (rank, now);
+        }
         let better = self.best.filter(|(best, at)| *best < rank && now < at + PRESENT_FOR);
         (rank - self.best.insert(better.unwrap_or((rank, now))).0).min(1.0)
     }

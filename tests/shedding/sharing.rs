@@ -28,6 +28,16 @@ fn the_top_priority_is_served_through_a_twelvefold_spike() {
 }
 
 #[test]
+fn priority_and_fairness_together_keep_the_service_busy() {
+    let rule = Adaptive::new()
+        .queue(ms(500))
+        .priority(Key::named("plan"), ["top"])
+        .fair(Key::named("tenant"));
+    let run = simulate(|| guarded(rule.clone(), true), POOL, &spike(), 100, 4);
+    assert!(run[0].served() >= 0.999 && goodput(&run) >= 0.9, "{}", goodput(&run));
+}
+
+#[test]
 fn a_noisy_tenant_takes_only_what_the_others_leave() {
     for (rule, may_wait) in rules!(.fair(Key::named("tenant"))) {
         let run = simulate(|| guarded(rule.clone(), may_wait), POOL, &noisy_tenant(), 40, 2);

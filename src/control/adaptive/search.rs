@@ -134,7 +134,11 @@ impl Search {
             if let Some(probe) = probe
                 && found.crowd > f64::from(limit.max(self.target() * 3 / 4))
             {
-                self.probe = Some(Probe { is_strict: true, ..probe });
+                // Requests with favour have kept a queue up, unless that is only the rest of a backlog.
+                let is_draining = self.latest.means().is_some_and(|last| {
+                    found.crowd * CHANGE < last.crowd && last.crowd > 2.0 * f64::from(self.target())
+                });
+                self.probe = Some(Probe { is_strict: !is_draining, ..probe });
             } else if let Some(probe) = probe {
                 self.routes.learn(sample.time, weight(1.0, slowdown) as f32);
                 self.after_probe(now, probe, found, slowdown, limit);
@@ -216,7 +220,9 @@ impl Search {
         let was_full = busy * CHANGE > self.capacity;
         self.capacity *= blend(1.0, slowdown);
         // The rule's minimum, or calls that hang, can keep the limit above the level.
-        if was_full && limit > 1 && limit <= probe.level {
+        // So can requests with favour, and then a lower level changes nothing.
+        let is_futile = probe.descents >= 2 && found.crowd > f64::from(limit + 1);
+        if was_full && limit > 1 && limit <= probe.level && !is_futile {
             // The longer the way down has been, the longer the steps.
             let descents = (probe.descents + 1).min(3);
             return self.start_probe(found.crowd * PROBE_LEVEL.powi(descents), descents, false);
