@@ -190,7 +190,12 @@ impl Limiter {
         }
         self.in_flight += 1;
         self.moved_at = now;
-        let group = if self.search.as_mut().is_some_and(|search| search.trial.join(now)) {
+        // A call that favour lets into the first backlog says nothing of the limit.
+        let joins = |search: &mut Search| {
+            (!cx.queueing.is_beyond_limit || self.least_in_flight <= search.target())
+                && search.trial.join(now)
+        };
+        let group = if self.search.as_mut().is_some_and(joins) {
             self.trial
         } else if self.pioneers < PIONEERS {
             self.pioneers += 1;

@@ -134,11 +134,8 @@ impl Search {
             if let Some(probe) = probe
                 && found.crowd > f64::from(limit.max(self.target() * 3 / 4))
             {
-                // Requests with favour have kept a queue up, unless that is only the rest of a backlog.
-                let is_draining = self.latest.means().is_some_and(|last| {
-                    found.crowd * CHANGE < last.crowd && last.crowd > 2.0 * f64::from(self.target())
-                });
-                self.probe = Some(Probe { is_strict: !is_draining, ..probe });
+                // Requests with favour have kept a queue up.
+                self.probe = Some(Probe { is_strict: true, ..probe });
             } else if let Some(probe) = probe {
                 self.routes.learn(sample.time, weight(1.0, slowdown) as f32);
                 self.after_probe(now, probe, found, slowdown, limit);
