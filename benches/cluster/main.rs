@@ -7,13 +7,28 @@ mod server;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clap::Parser;
 use redis::aio::MultiplexedConnection;
 use server::Server;
 use tokio::task::JoinSet;
-use tower_sentinel::{Key, Limit, RedisStore, Sentinel};
-use tower_sentinel_benches::PLENTY;
+use tower_sentinel::{Key, Limit, RedisStore, Rule, Sentinel};
+use tower_sentinel_benches::{Arguments, PLENTY, median};
 
-const RUN: Duration = Duration::from_secs(5);
+const RUN: Duration = Duration::from_secs(3);
+const ROUND: Duration = Duration::from_secs(2);
+const ROUNDS: usize = 3;
+
+/// Each with its number of keys, and its rule for an amount.
+type Case = (&'static str, u32, fn(u64) -> Limit);
+const FLAT_OUT: [Case; 7] = [
+    ("one key", 1, Limit::per_second),
+    ("100,000 keys", 100_000, Limit::per_second),
+    ("each key once", u32::MAX, Limit::per_second),
+    ("100,000 keys, a named rule", 100_000, |amount| Limit::per_minute(amount).name("rule")),
+    ("100,000 keys, a calendar", 100_000, Limit::per_calendar_day),
+    ("100,000 keys, a token bucket", 100_000, |amount| Limit::per_hour(amount).burst(amount)),
+    ("100,000 keys, in flight", 100_000, |_| Limit::in_flight(1000)),
+];
 
 /// The least that any script can do, which flatters the other side: a fixed window.
 const COUNT: &str = "local count = redis.call('INCR', KEYS[1])
@@ -27,11 +42,12 @@ enum Limiter {
 }
 
 impl Limiter {
-    async fn both(server: &Server, limit: u64) -> [(&'static str, Self); 2] {
+    async fn both(server: &Server, rule: Limit) -> [(&'static str, Self); 2] {
         server.run::<()>("FLUSHALL");
         // A fault would let requests skip Redis, and so flatter our side.
         let store = RedisStore::new(&server.url(), "bench").unwrap().deadline(RUN);
-        let rule = Limit::per_second(limit).by(Key::named("user")).cluster();
+        let limit = Rule::from(rule.clone()).amount().unwrap();
+        let rule = rule.by(Key::named("user")).cluster();
         let sentinel = Sentinel::builder(rule).key("user").redis(store).build().unwrap();
         let client = redis::Client::open(server.url()).unwrap();
         let connection = client.get_multiplexed_async_connection().await.unwrap();
@@ -78,7 +94,7 @@ async fn flat_out(limiter: &Limiter, keys: u32) -> f64 {
     for mut limiter in vec![limiter.clone(); 64] {
         running.spawn(async move {
             let mut decisions = 0u32;
-            while start.elapsed() < RUN {
+            while start.elapsed() < ROUND {
                 assert!(limiter.admits(fastrand::u32(..keys)).await);
                 decisions += 1;
                 tokio::task::coop::consume_budget().await;
@@ -96,7 +112,7 @@ fn cpu_seconds(server: &Server) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let server = Server::new();
+    let (server, filter) = (Server::new(), Arguments::parse().filter);
     println!(
         "| 10,000 requests/s | Limiter | Admitted | Commands/s | Redis CPU | Median, µs | p99, µs |"
     );
@@ -107,8 +123,8 @@ async fn main() {
         ("one key, limit 5,000/s", 1, 5_000),
         ("100,000 keys, limit 100/s", 100_000, 100),
     ];
-    for (case, keys, limit) in cases {
-        for (name, limiter) in Limiter::both(&server, limit).await {
+    for (case, keys, limit) in cases.into_iter().filter(|it| it.0.contains(&filter)) {
+        for (name, limiter) in Limiter::both(&server, Limit::per_second(limit)).await {
             let (commands, cpu) = (server.commands(), cpu_seconds(&server));
             let mut results = steady(&limiter, keys).await;
             let commands = (server.commands() - commands) / RUN.as_secs();
@@ -124,10 +140,24 @@ async fn main() {
         }
     }
 
-    println!("\n| Flat out | Limiter | Decisions/s |\n|---|---|--:|");
-    for (case, keys) in [("one key", 1), ("100,000 keys", 100_000)] {
-        for (name, limiter) in Limiter::both(&server, PLENTY).await {
-            println!("| {case} | {name} | {:.0} |", flat_out(&limiter, keys).await);
+    println!("\n| Flat out | Limiter | Decisions/s | Redis CPU for each, µs |\n|---|---|--:|--:|");
+    for (case, keys, limit) in
+        FLAT_OUT.into_iter().filter(|it| format!("{};", it.0).contains(&filter))
+    {
+        let (both, mut rounds) =
+            (Limiter::both(&server, limit(PLENTY)).await, [Vec::new(), Vec::new()]);
+        for _ in 0..ROUNDS {
+            for ((_, limiter), rounds) in both.iter().zip(&mut rounds) {
+                server.run::<()>("FLUSHALL");
+                let cpu = cpu_seconds(&server);
+                let rate = flat_out(limiter, keys).await;
+                rounds
+                    .push((rate, 1e6 * (cpu_seconds(&server) - cpu) / rate / ROUND.as_secs_f64()));
+            }
+        }
+        for ((name, _), rounds) in both.iter().zip(rounds) {
+            let (rates, times) = rounds.into_iter().unzip();
+            println!("| {case} | {name} | {:.0} | {:.2} |", median(rates), median(times));
         }
     }
 }

@@ -1,27 +1,41 @@
 //! One key's dealings with Redis.
 //!
-//! While a key has requests waiting or a lease running, one task makes its calls, one at a time.
-//! So concurrent requests share a call, and a request that is cancelled leaves nothing half done.
+//! It makes one call at a time, for all the requests that are waiting. So concurrent requests share a
+//! call, and a request that is cancelled leaves nothing half done.
 
 use std::collections::VecDeque;
 use std::mem;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use futures_util::future::select;
-use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
 
-use super::cache::{Cache, Refusal};
-use super::ledger::{Ledger, Order, Receipt, Update};
+use super::address::ClientHash;
+use super::batch::{Call, Reply};
+use super::cache::{Cache, Order, Refusal};
+use super::ledger::{Kind, Ledger, SLOTS_LAST_FOR};
+use super::link::MAX_WAITING;
+use super::node::{Caller, Urgency};
+use super::outbox::{Outbox, Update};
+use super::replica::random_id;
 use super::view::{Stamp, View};
-use crate::clock::Nanos;
-use crate::sync::Mutex;
+use crate::clock::{Nanos, SECOND};
+use crate::sync::{Mutex, MutexGuard};
+
+const RENEW_EVERY: Duration = Duration::from_nanos(SLOTS_LAST_FOR * 3 / 10);
+/// News is kept through an outage for the rule's period, and at least this long.
+const LEAST_PATIENCE: Nanos = 60 * SECOND;
 
 pub(super) struct Account {
-    client: u128,
+    pub(super) client: ClientHash,
+    /// Tells its slots from those of other accounts, and fits in a double. Zero for a rate.
+    pub(super) holder: u64,
+    /// Whether the key has room in the table, and whether this account is kept there.
+    has_room: bool,
+    pub(super) is_kept: bool,
     pub(super) state: Mutex<AccountState>,
-    has_work: Notify,
 }
 
 pub(super) struct AccountState {
@@ -29,17 +43,26 @@ pub(super) struct AccountState {
     waiting: VecDeque<Waiter>,
     /// Operators who want to see the allowance as it is after the next call.
     watchers: Vec<oneshot::Sender<View>>,
-    has_task: bool,
+    in_line: Option<Urgency>,
+    pub(super) under_way: Option<UnderWay>,
+    worked_at: Nanos,
+    /// Whether a task will see to the end of the lease, and to the renewal of slots.
+    has_timers: (bool, bool),
 }
 
-pub(super) struct Waiter {
-    pub(super) cost: u64,
-    pub(super) limit: u64,
-    pub(super) reply: oneshot::Sender<Reply>,
-    pub(super) _place: OwnedSemaphorePermit,
+pub(super) struct UnderWay {
+    order: Order,
+    boundaries: Vec<Stamp>,
+    watchers: Vec<oneshot::Sender<View>>,
 }
 
-pub(super) enum Reply {
+struct Waiter {
+    cost: u64,
+    limit: u64,
+    answer: oneshot::Sender<Decision>,
+}
+
+pub(super) enum Decision {
     Granted(Grant),
     Refused(Refusal),
 }
@@ -66,166 +89,273 @@ impl Drop for Grant {
     }
 }
 
-enum Next {
-    Call(Order, Vec<oneshot::Sender<View>>),
-    Linger(Nanos),
-    Stop,
-}
-
-type Replies = Vec<(Waiter, Reply)>;
+type Decisions = SmallVec<[(Waiter, Decision); 1]>;
 
 impl Account {
-    pub(super) fn new(client: u128, ledger: Arc<Ledger>) -> Self {
-        let (waiting, watchers, has_task) = Default::default();
-        let state =
-            Mutex::new(AccountState { cache: Cache::new(ledger), waiting, watchers, has_task });
-        Self { client, state, has_work: Notify::new() }
+    pub(super) fn new(
+        client: ClientHash,
+        ledger: Arc<Ledger>,
+        has_room: bool,
+        is_kept: bool,
+    ) -> Self {
+        let holder = if let Kind::Slots = ledger.kind { random_id() >> 12 | 1 } else { 0 };
+        let (waiting, watchers, in_line, under_way, worked_at, has_timers) = Default::default();
+        let state = AccountState {
+            cache: Cache::new(ledger),
+            waiting,
+            watchers,
+            in_line,
+            under_way,
+            worked_at,
+            has_timers,
+        };
+        Self { client, holder, has_room, is_kept, state: Mutex::new(state) }
     }
 
-    pub(super) fn ask(self: &Arc<Self>, waiter: Waiter) {
-        self.with_task(|state| state.waiting.push_back(waiter));
+    pub(super) fn ask(self: &Arc<Self>, cost: u64, limit: u64) -> oneshot::Receiver<Decision> {
+        let ((answer, decision), mut state) = (oneshot::channel(), self.state.lock());
+        state.waiting.push_back(Waiter { cost, limit, answer });
+        self.go_on(state);
+        decision
     }
 
-    /// Has Redis told of the updates that `note` adds.
-    pub(super) fn tell(self: &Arc<Self>, note: impl FnOnce(&mut Cache)) {
-        self.with_task(|state| note(&mut state.cache));
+    /// Has Redis told of whatever `change` does to the cache.
+    pub(super) fn tell<T>(self: &Arc<Self>, change: impl FnOnce(&mut Cache) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state.cache);
+        state.worked_at = state.cache.ledger.link.clock.now();
+        self.go_on(state);
+        result
     }
 
     /// The same, for an operator who wants to see the result. Nothing comes if the call fails.
     pub(super) fn watch(
         self: &Arc<Self>,
-        note: impl FnOnce(&mut Cache),
+        change: impl FnOnce(&mut Cache),
     ) -> oneshot::Receiver<View> {
-        let (watcher, view) = oneshot::channel();
-        self.with_task(|state| {
-            note(&mut state.cache);
-            state.watchers.push(watcher);
-        });
+        let ((watcher, view), mut state) = (oneshot::channel(), self.state.lock());
+        change(&mut state.cache);
+        state.watchers.push(watcher);
+        self.go_on(state);
         view
     }
 
-    fn with_task(self: &Arc<Self>, add_work: impl FnOnce(&mut AccountState)) {
-        let mut state = self.state.lock();
-        add_work(&mut state);
-        let first = (!mem::replace(&mut state.has_task, true)).then(|| state.cache.ledger.clone());
+    /// Stands in line if there is a call to make, and sets timers for what is to come.
+    fn go_on(self: &Arc<Self>, mut state: MutexGuard<'_, AccountState>) {
+        let AccountState { cache, waiting, watchers, in_line, under_way: None, has_timers, .. } =
+            &mut *state
+        else {
+            return;
+        };
+        let urgency = match !waiting.is_empty() || !watchers.is_empty() || cache.queued.is_some() {
+            true => Some(Urgency::Awaited),
+            // Others may be waiting for a slot that has come free.
+            false if cache.slots.held < cache.slots.shown => Some(Urgency::Awaited),
+            false => cache.has_news().then_some(Urgency::News),
+        };
+        let urgency = urgency.filter(|it| Some(*it) > *in_line);
+        let ends_lease = cache.lease.permits > 0 && !mem::replace(&mut has_timers.0, true);
+        let renews = cache.slots.held > 0 && !mem::replace(&mut has_timers.1, true);
+        if urgency.is_none() && !ends_lease && !renews {
+            return;
+        }
+        *in_line = urgency.or(*in_line);
+        let link = cache.ledger.link.clone();
         drop(state);
-        match first {
-            Some(ledger) => drop(ledger.link.runtime.spawn(self.clone().run())),
-            None => self.has_work.notify_one(),
+        // Nothing else bounds the news of keys without room.
+        let is_too_many = |it: &Urgency| {
+            *it == Urgency::News
+                && !self.is_kept
+                && link.nodes.owner(self.client.slot).waiting() > MAX_WAITING
+        };
+        if let Some(urgency) = urgency.filter(|it| !is_too_many(it)) {
+            link.nodes.push(self.clone(), urgency);
+        }
+        if ends_lease {
+            link.runtime.spawn(self.clone().end_leases());
+        }
+        if renews {
+            link.runtime.spawn(self.clone().renew_slots());
         }
     }
 
-    async fn run(self: Arc<Self>) {
+    /// What is left of a lease goes back with the next call, if that comes soon.
+    async fn end_leases(self: Arc<Self>) {
         loop {
-            let ledger = self.state.lock().cache.ledger.clone();
-            let mut replies = Replies::new();
-            let next = self.plan(&ledger, &mut replies);
-            send(replies);
-            match next {
-                Next::Stop => return,
-                Next::Linger(until) => {
-                    let timer = pin!(ledger.link.clock.sleep_until(until));
-                    select(pin!(self.has_work.notified()), timer).await;
+            let (clock, until) = {
+                let mut state = self.state.lock();
+                let Cache { ledger, lease, .. } = &state.cache;
+                let patience =
+                    if let Kind::Window(_) = ledger.kind { ledger.lease_length() / 2 } else { 0 };
+                let (clock, until) = (ledger.link.clock.clone(), lease.expires + patience);
+                if lease.permits == 0 || until <= clock.now() {
+                    state.cache.return_lease();
+                    state.has_timers.0 = false;
+                    return self.go_on(state);
                 }
-                Next::Call(order, watchers) => {
-                    let Some(receipt) = ledger.spend(self.client, &order).await else {
-                        // With no answer, each request falls back on its own.
-                        self.state.lock().waiting.clear();
-                        // An operator is told of the failure, and decides whether to try again.
-                        if watchers.is_empty() {
-                            ledger.deliver_later(self.client, order).await;
-                        }
-                        continue;
-                    };
-                    let shown: Vec<_> =
-                        watchers.into_iter().map(|it| (it, receipt.view.clone())).collect();
-                    send(self.share_out(&order, receipt, ledger.link.clock.now()));
-                    shown.into_iter().for_each(|(watcher, view)| drop(watcher.send(view)));
-                }
-            }
+                (clock, until)
+            };
+            clock.sleep_until(until).await;
         }
     }
 
-    fn grant(self: &Arc<Self>, counted_at: Stamp, permits: u64) -> Reply {
-        Reply::Granted(Grant { account: self.clone(), counted_at, permits: permits.into() })
+    async fn renew_slots(self: Arc<Self>) {
+        tokio::time::sleep(RENEW_EVERY).await;
+        let mut state = self.state.lock();
+        state.cache.slots.is_due |= state.cache.slots.held > 0;
+        state.has_timers.1 = false;
+        self.go_on(state);
     }
 
-    /// Answers those that need no call, and says what is left to do.
-    fn plan(self: &Arc<Self>, ledger: &Ledger, replies: &mut Replies) -> Next {
-        let AccountState { cache, waiting, watchers, has_task } = &mut *self.state.lock();
-        let now = ledger.link.clock.now();
-        for waiter in mem::take(waiting) {
-            let Waiter { cost, limit, .. } = waiter;
-            if waiter.reply.is_closed() {
-                continue;
-            } else if let Some(counted_at) = cache.spend_lease(cost, limit, now) {
-                replies.push((waiter, self.grant(counted_at, cost)));
-            } else if let Some(refusal) = cache.refusal(cost, limit, now) {
-                replies.push((waiter, Reply::Refused(refusal)));
-            } else {
-                waiting.push_back(waiter);
-            }
-        }
-        // What is left of a lease goes back with the next call, if that comes soon.
-        let patience = cache.lease.expires + ledger.lease_length() / 2;
-        let has_work = !waiting.is_empty() || !watchers.is_empty() || cache.has_updates();
-        if has_work || (cache.lease.permits > 0 && now >= patience) {
-            // A call is for one limit, so it takes along all that have the first one's.
-            let first = waiting.front().map(|it| it.limit);
-            waiting.make_contiguous().sort_by_key(|it| Some(it.limit) != first);
-            Next::Call(
-                cache.order(waiting.iter().map(|it| (it.cost, it.limit)), now),
-                mem::take(watchers),
-            )
-        } else if cache.lease.permits > 0 {
-            Next::Linger(patience)
-        } else {
-            *has_task = false;
-            Next::Stop
-        }
-    }
-
-    /// Shares out what a call brought among the waiters for whom it was made.
-    fn share_out(self: &Arc<Self>, order: &Order, receipt: Receipt, now: Nanos) -> Replies {
-        let AccountState { cache, waiting, .. } = &mut *self.state.lock();
-        let Receipt { mut granted, counted_at, view } = receipt;
-        cache.see(view, now);
-        let is_lease = granted > order.needed;
+    /// Decides on a waiter from the cache. One that Redis has just answered is refused by that answer,
+    /// even if an update has come since.
+    fn decide(
+        self: &Arc<Self>,
+        cache: &mut Cache,
+        waiter: &Waiter,
+        is_answered: bool,
+        now: Nanos,
+    ) -> Option<Decision> {
+        let &Waiter { cost, limit, .. } = waiter;
         // A request that reserves nothing must still wait for a debt or a hold.
-        let is_open = cache.room_at(0, order.limit) <= now;
-        let mut replies = Replies::new();
-        while replies.len() < order.waiters
-            && let Some(cost) = waiting
-                .front()
-                .map(|first| first.cost)
-                .filter(|cost| *cost <= granted && (*cost > 0 || is_open))
-            && let Some(waiter) = waiting.pop_front()
+        let is_open = cost > 0 || cache.room_at(0, limit, now) <= now;
+        if let Some(counted_at) = is_open.then(|| cache.spend_lease(cost, limit, now)).flatten() {
+            return Some(Decision::Granted(Grant {
+                account: self.clone(),
+                counted_at,
+                permits: cost.into(),
+            }));
+        }
+        let refusal = match is_answered {
+            true if !is_open => Some(cache.refusal_at(cache.room_at(0, limit, now), now)),
+            true => cache.last_seen_refusal(cost, limit, now),
+            false => cache.refusal(cost, limit, now),
+        };
+        refusal.map(Decision::Refused)
+    }
+
+    /// Decides on all those that need no call.
+    fn decide_all(
+        self: &Arc<Self>,
+        state: &mut AccountState,
+        decisions: &mut Decisions,
+        now: Nanos,
+    ) {
+        for _ in 0..state.waiting.len() {
+            let Some(waiter) = state.waiting.pop_front().filter(|it| !it.answer.is_closed()) else {
+                continue;
+            };
+            match self.decide(&mut state.cache, &waiter, false, now) {
+                Some(decision) => decisions.push((waiter, decision)),
+                None => state.waiting.push_back(waiter),
+            }
+        }
+    }
+
+    fn next_call(&self, state: &mut AccountState, now: Nanos) -> Option<Call> {
+        let AccountState { cache, waiting, watchers, .. } = state;
+        let queued = cache.queued.take();
+        if waiting.is_empty() && watchers.is_empty() && queued.is_none() && !cache.has_news() {
+            return None;
+        }
+        // A call is for one limit, so it takes along all that have the first one's.
+        let first = waiting.front().map(|it| it.limit).or(queued.map(|it| it.limit));
+        let mut order = Order { limit: first.unwrap_or(cache.limit), ..Order::default() };
+        waiting.make_contiguous().sort_by_key(|it| it.limit != order.limit);
+        let own =
+            waiting.iter().take_while(|it| Some(it.limit) == first).map(|it| (it.cost, it.cost, 1));
+        for (least, needed, waiters) in own
+            .chain(queued.filter(|it| Some(it.limit) == first).map(|it| (it.least, it.needed, 0)))
         {
-            granted -= cost;
-            replies.push((waiter, self.grant(counted_at, cost)));
+            order.least = if order.least == 0 { least } else { order.least };
+            (order.needed, order.waiters) =
+                (order.needed.saturating_add(needed), order.waiters + waiters);
         }
-        // Those that Redis has turned down, even if an update has come since.
-        while replies.len() < order.waiters
-            && let Some(refusal) = waiting
-                .front()
-                .and_then(|it| cache.last_seen_refusal(it.cost, it.limit, now))
-                .filter(|_| granted == 0)
-            && let Some(waiter) = waiting.pop_front()
-        {
-            replies.push((waiter, Reply::Refused(refusal)));
+        let (mut call, boundaries) = (
+            cache.ledger.call(self.client, self.has_room, order.limit, now),
+            cache.ledger.boundaries(),
+        );
+        call.details.extend(boundaries.iter().map(|time| ("boundary", *time, 0)));
+        cache.write(&mut call, order, (self.holder, self.is_kept), now);
+        state.under_way = Some(UnderWay { order, boundaries, watchers: mem::take(watchers) });
+        Some(call)
+    }
+}
+
+impl Caller for Account {
+    fn slot(&self) -> u16 {
+        self.client.slot
+    }
+
+    fn prepare(self: Arc<Self>) -> Option<Call> {
+        let (mut state, mut decisions) = (self.state.lock(), Decisions::new());
+        state.in_line = None;
+        if state.under_way.is_some() {
+            return None;
         }
-        if is_lease {
-            cache.start_lease(granted, order.limit, counted_at);
-        } else if granted > 0 {
-            cache.add_update(Update::GiveBack(counted_at, granted));
+        let now = state.cache.ledger.link.clock.now();
+        self.decide_all(&mut state, &mut decisions, now);
+        let call = self.next_call(&mut state, now);
+        drop(state);
+        send(decisions);
+        call
+    }
+
+    fn finish(self: Arc<Self>, reply: Option<Reply>) {
+        let (mut guard, mut decisions) = (self.state.lock(), Decisions::new());
+        let state = &mut *guard;
+        let Some(UnderWay { order, boundaries, mut watchers }) = state.under_way.take() else {
+            return;
+        };
+        let (cache, waiting) = (&mut state.cache, &mut state.waiting);
+        let now = cache.ledger.link.clock.now();
+        match reply.map(|reply| (cache.ledger.view(&reply, &boundaries, now), reply)) {
+            Some((Some(view), Reply { granted, counted_at, .. })) => {
+                watchers.into_iter().for_each(|watcher| drop(watcher.send(view.clone())));
+                cache.receive(view, order, (granted, counted_at), now);
+                while decisions.len() < order.waiters
+                    && let Some(decision) =
+                        waiting.front().and_then(|it| self.decide(cache, it, true, now))
+                {
+                    decisions.extend(waiting.pop_front().map(|waiter| (waiter, decision)));
+                }
+                cache.keep_lease(order, granted, now);
+                self.decide_all(state, &mut decisions, now);
+            }
+            Some((None, _)) => state.watchers.append(&mut watchers),
+            None => {
+                cache.slots.is_due = self.holder != 0;
+                if !watchers.is_empty() {
+                    cache.outbox.forget_operators();
+                }
+            }
         }
-        replies
+        self.go_on(guard);
+        send(decisions);
+    }
+
+    fn gives_up(&self) -> bool {
+        let state = &mut *self.state.lock();
+        let (ledger, is_awaited) =
+            (&state.cache.ledger, state.waiting.iter().any(|it| !it.answer.is_closed()));
+        let is_old = state.worked_at + ledger.period.max(LEAST_PATIENCE) <= ledger.link.clock.now();
+        let gives_up = (is_old || !state.cache.has_news())
+            && !is_awaited
+            && state.watchers.iter().all(|it| it.is_closed())
+            && state.cache.slots.held == 0
+            && state.cache.queued.is_none()
+            && state.under_way.is_none();
+        if gives_up {
+            (state.cache.outbox, state.in_line) = (Outbox::default(), None);
+            (state.waiting, state.watchers) = Default::default();
+        }
+        gives_up
     }
 }
 
 /// Outside the lock, which a grant that nobody waits for any more takes to give itself back.
-fn send(replies: Replies) {
-    for (waiter, answer) in replies {
-        drop(waiter.reply.send(answer));
+fn send(decisions: Decisions) {
+    for (waiter, decision) in decisions {
+        drop(waiter.answer.send(decision));
     }
 }

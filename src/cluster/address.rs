@@ -4,12 +4,16 @@
 //! one client in one slot of a Redis Cluster, so that a changed rule can read its earlier key.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use sha2::{Digest as _, Sha256};
 
 use super::RedisStore;
 use crate::rule::{Condition, Identity};
+
+pub(super) const SLOTS: usize = 16_384;
+/// Each guess at an earlier address is one more key to read.
+const MAX_GUESSES: usize = 16;
 
 /// A hash that is the same on every platform and in every release.
 #[derive(Clone, Default)]
@@ -38,21 +42,148 @@ impl Digest {
     }
 }
 
-pub(super) fn client(store: &RedisStore, key_value: &[u8]) -> u128 {
-    Digest::default().piece(&store.secret).piece(&store.namespace).raw(key_value).finish()
+/// Stands for a key's value.
+#[derive(Clone, Copy)]
+pub(super) struct ClientHash {
+    hex: [u8; 32],
+    pub(super) slot: u16,
 }
 
-pub(super) fn key(store: &RedisStore, client: u128, rule: u64) -> String {
-    format!("{}:v1:{{{client:032x}}}:{rule:016x}", store.namespace)
+pub(super) fn client(store: &RedisStore, key_value: &[u8]) -> ClientHash {
+    let hash =
+        Digest::default().piece(&store.secret).piece(&store.namespace).raw(key_value).finish();
+    let hex = hex(hash);
+    ClientHash { hex, slot: slot(&hex) }
+}
+
+/// Formatting would take longer than the hash.
+fn hex<const DIGITS: usize>(number: u128) -> [u8; DIGITS] {
+    let bytes = number.to_be_bytes();
+    let digit = |at: usize| bytes[16 - DIGITS / 2 + at / 2] >> (4 - at % 2 * 4) & 15;
+    std::array::from_fn(|at| b"0123456789abcdef"[usize::from(digit(at))])
+}
+
+/// The slot of the keys that have this in braces, or are this.
+fn slot(tag: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(tag) % SLOTS as u16
+}
+
+/// For each slot, the lowest number that falls in it.
+fn tag(of: u16) -> [u8; 6] {
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let (mut tags, mut missing) = (vec![0; SLOTS], SLOTS);
+        for number in 1.. {
+            let tag = &mut tags[usize::from(slot(&hex::<6>(number.into())))];
+            if *tag == 0 {
+                (*tag, missing) = (number, missing - 1);
+            }
+            if missing == 0 {
+                break;
+            }
+        }
+        tags
+    });
+    hex(TAGS[usize::from(of)].into())
+}
+
+fn key<'a>(to: &'a mut Vec<u8>, namespace: &str, sort: &str, tag: &[u8], id: u64) -> &'a [u8] {
+    to.clear();
+    let parts =
+        [namespace.as_bytes(), b":v1:", sort.as_bytes(), b"{", tag, b"}:", &hex::<16>(id.into())];
+    parts.into_iter().for_each(|part| to.extend_from_slice(part));
+    to
+}
+
+pub(super) fn allowance<'a>(
+    to: &'a mut Vec<u8>,
+    namespace: &str,
+    client: &ClientHash,
+    rule: u64,
+) -> &'a [u8] {
+    key(to, namespace, "", &client.hex, rule)
+}
+
+/// The allowance of those clients of a slot that a replica has no room for.
+pub(super) fn cell<'a>(to: &'a mut Vec<u8>, namespace: &str, slot: u16, rule: u64) -> &'a [u8] {
+    key(to, namespace, "cell:", &tag(slot), rule)
 }
 
 /// A key that no other call uses, in the same slot as the client's others.
-pub(super) fn call_key(store: &RedisStore, client: u128, id: u64) -> String {
-    format!("{}:v1:sent:{{{client:032x}}}:{id:016x}", store.namespace)
+pub(super) fn marker<'a>(
+    to: &'a mut Vec<u8>,
+    namespace: &str,
+    client: &ClientHash,
+    id: u64,
+) -> &'a [u8] {
+    key(to, namespace, "sent:", &client.hex, id)
 }
 
-pub(super) fn random_id() -> u64 {
-    RandomState::new().hash_one(std::process::id())
+/// Each node counts the replicas, so that their number is known whichever is away.
+pub(super) fn replicas(
+    namespace: &str,
+    has_slot: impl Fn(u16) -> bool,
+    first_slot: Option<u16>,
+) -> String {
+    let key = format!("{namespace}:v1:replicas");
+    match first_slot.filter(|_| !has_slot(slot(key.as_bytes()))) {
+        Some(slot) => format!("{key}:{{{}}}", String::from_utf8_lossy(&tag(slot))),
+        None => key,
+    }
+}
+
+fn by(rule: &Identity<'_>) -> String {
+    rule.shape.by.map(ToString::to_string).unwrap_or_default()
+}
+
+/// Adds what format 1 does not have, if the rule has any of it.
+fn with_shape(digest: Digest, rule: &Identity<'_>) -> Digest {
+    let digest = rule.shape.cost.into_iter().fold(digest, |it, cost| it.piece("cost").piece(cost));
+    match rule.period {
+        None => digest.piece("slots"),
+        Some(_) if rule.algorithm.is_paced => digest.piece("bucket"),
+        Some(_) => digest,
+    }
+}
+
+fn without_tests(rule: &Identity<'_>) -> Digest {
+    let period = rule.period.unwrap_or_default().as_nanos().to_be_bytes();
+    let digest = Digest::default().piece(&rule.pattern).piece(by(rule));
+    let digest = with_shape(digest.raw(period).number(rule.only_failures.into()), rule);
+    if rule.is_calendar { digest.piece("calendar") } else { digest }
+}
+
+fn with_tests(rule: &Identity<'_>) -> Digest {
+    let add = |digest: Digest, tests: &[Condition]| {
+        tests.iter().fold(digest.number(tests.len() as u64), Digest::test)
+    };
+    rule.tests.into_iter().fold(without_tests(rule), add).number(rule.shadow.into())
+}
+
+fn unnamed(rule: &Identity<'_>, twin: u64) -> Digest {
+    match twin {
+        0 if rule.tests.iter().all(|tests| tests.is_empty()) && !rule.shadow => without_tests(rule),
+        // Marked, or it could be the format 1 name of a named twin.
+        twin => with_tests(rule).piece("unnamed").number(twin),
+    }
+}
+
+/// The addresses that an unnamed rule had if one of the values in its tests is new.
+pub(super) fn before_an_edit(rule: &Identity<'_>) -> Vec<u64> {
+    let values: usize = rule.tests.iter().copied().flatten().map(|it| it.values.len()).sum();
+    let mut addresses = Vec::new();
+    for sort in (0..2).filter(|_| rule.name.is_none() && values <= MAX_GUESSES) {
+        for (at, test) in rule.tests[sort].iter().enumerate().filter(|(_, it)| it.values.len() > 1)
+        {
+            for value in &test.values {
+                let (mut edited, mut tests) = (rule.tests[sort].to_vec(), rule.tests);
+                edited[at].values.remove(value);
+                tests[sort] = &edited;
+                let earlier = Identity { pattern: rule.pattern.clone(), tests, ..*rule };
+                addresses.push(unnamed(&earlier, 0).finish() as u64);
+            }
+        }
+    }
+    addresses
 }
 
 /// What stands for each cluster rule in Redis: its identity, and then its name in format 1 if that
@@ -61,23 +192,6 @@ pub(super) fn random_id() -> u64 {
 /// Format 1 knows a rule by its pattern, key and period, and by its tests only where they tell two
 /// rules apart. Counts are kept under both, so they hold across releases and while those are mixed.
 pub(super) fn rules(identities: &[&Identity<'_>]) -> Vec<Vec<u64>> {
-    let by = |rule: &Identity<'_>| rule.shape.by.map(ToString::to_string).unwrap_or_default();
-    let with_cost = |digest: Digest, rule: &Identity<'_>| match rule.shape.cost {
-        Some(number) => digest.piece("cost").piece(number),
-        None => digest,
-    };
-    let without_tests = |rule: &Identity<'_>| {
-        let period = rule.period.unwrap_or_default().as_nanos().to_be_bytes();
-        let digest = Digest::default().piece(&rule.pattern).piece(by(rule));
-        let digest = with_cost(digest.raw(period).number(rule.only_failures.into()), rule);
-        if rule.is_calendar { digest.piece("calendar") } else { digest }
-    };
-    let with_tests = |rule: &Identity<'_>| {
-        let add = |digest: Digest, tests: &[Condition]| {
-            tests.iter().fold(digest.number(tests.len() as u64), Digest::test)
-        };
-        rule.tests.into_iter().fold(without_tests(rule), add).number(rule.shadow.into())
-    };
     // Rules that differ in nothing but their amounts can only be numbered.
     let number = |seen: &mut HashMap<u128, u64>, digest: Digest| {
         *seen.entry(digest.finish()).and_modify(|number| *number += 1).or_default()
@@ -88,18 +202,16 @@ pub(super) fn rules(identities: &[&Identity<'_>]) -> Vec<Vec<u64>> {
     let addresses = |rule: &&Identity<'_>| {
         let own = match rule.name {
             Some(name) => {
-                with_cost(Digest::default().piece("name").piece(name).piece(by(rule)), rule)
+                with_shape(Digest::default().piece("name").piece(name).piece(by(rule)), rule)
             }
-            None => match number(&mut unnamed_twins, with_tests(rule)) {
-                0 if rule.tests.iter().all(|tests| tests.is_empty()) && !rule.shadow => {
-                    without_tests(rule)
-                }
-                // Marked, or it could be the format 1 name of a named twin.
-                twin => with_tests(rule).piece("unnamed").number(twin),
-            },
+            None => unnamed(rule, number(&mut unnamed_twins, with_tests(rule))),
         };
-        // Format 1 has neither costs nor calendars.
-        if rule.shape.cost.is_some() || rule.is_calendar {
+        // Format 1 has only sliding windows, and no costs.
+        if rule.shape.cost.is_some()
+            || rule.is_calendar
+            || rule.period.is_none()
+            || rule.algorithm.is_paced
+        {
             return vec![own.finish() as u64];
         }
         let format_1 = match alike[&without_tests(rule).finish()] {

@@ -1,12 +1,7 @@
-//! One connection, to a single server or to a Redis Cluster.
+//! Connecting to one server, and running a script there.
 
 use redis::aio::MultiplexedConnection;
-use redis::cluster::ClusterClient;
-use redis::cluster_async::ClusterConnection;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, RedisResult, ServerErrorKind,
-    ToRedisArgs,
-};
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisResult};
 
 use super::RedisStore;
 
@@ -19,90 +14,56 @@ impl Script {
     pub(super) fn new(text: &'static str) -> Self {
         Self { text, hash: redis::Script::new(text).get_hash().to_owned() }
     }
-}
 
-pub(super) enum Connector {
-    Single(Box<Client>),
-    /// With its last connection, which knows more nodes than the store names.
-    Cluster(Box<ClusterClient>, Option<ClusterConnection>),
-}
-
-#[derive(Clone)]
-pub(super) enum Connection {
-    Single(MultiplexedConnection),
-    Cluster(ClusterConnection),
-}
-
-impl Connector {
-    pub(super) fn new(store: &RedisStore) -> RedisResult<Self> {
-        // Redirections count as retries. `redis` also spends them on a connection that broke, so the
-        // script allows for being run twice.
-        let cluster = ClusterClient::builder(store.nodes.clone())
-            .retries(2)
-            .tcp_settings(store.nodes[0].tcp_settings().clone());
-        let single = store.nodes[0].clone();
-
-        #[cfg(feature = "redis-tls")]
-        if matches!(single.addr(), redis::ConnectionAddr::TcpTls { .. }) {
-            // `redis` panics if rustls has no provider. One that the application chose stays.
-            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-            let root_cert = store.root_certificate.clone();
-            let certificates = redis::TlsCertificates { client_tls: None, root_cert };
-            return Ok(match store.is_cluster {
-                true => Self::Cluster(cluster.certs(certificates).build()?.into(), None),
-                false => Self::Single(Client::build_with_tls(single, certificates)?.into()),
-            });
-        } else if store.root_certificate.is_some() {
-            let problem = "a root certificate needs a `rediss://` URL";
-            return Err((ErrorKind::InvalidClientConfig, problem).into());
-        }
-        Ok(match store.is_cluster {
-            true => Self::Cluster(cluster.build()?.into(), None),
-            false => Self::Single(Client::open(single)?.into()),
-        })
+    /// The first two words of its command. `redis::Script` would take another round trip to load it.
+    pub(super) fn command(&self, is_loaded: bool) -> redis::Cmd {
+        let (name, script) = if is_loaded { ("EVALSHA", &*self.hash) } else { ("EVAL", self.text) };
+        let mut command = redis::Cmd::new();
+        command.arg(name).arg(script);
+        command
     }
+}
 
-    pub(super) async fn connect(&mut self) -> RedisResult<Connection> {
-        Ok(match self {
-            Self::Single(client) => {
-                // The link has its own deadlines.
-                let config = AsyncConnectionConfig::new().set_response_timeout(None);
-                Connection::Single(
-                    client.get_multiplexed_async_connection_with_config(&config).await?,
-                )
+/// A client for a server, with the store's certificates.
+pub(super) fn client(store: &RedisStore, server: ConnectionInfo) -> RedisResult<Client> {
+    #[cfg(feature = "redis-tls")]
+    if matches!(server.addr(), ConnectionAddr::TcpTls { .. }) {
+        // `redis` panics if rustls has no provider. One that the application chose stays.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        return Client::build_with_tls(server, certificates(store));
+    } else if store.root_certificate.is_some() {
+        let problem = "a root certificate needs a `rediss://` URL";
+        return Err((redis::ErrorKind::InvalidClientConfig, problem).into());
+    }
+    #[cfg(not(feature = "redis-tls"))]
+    let _ = store;
+    Client::open(server)
+}
+
+#[cfg(feature = "redis-tls")]
+pub(super) fn certificates(store: &RedisStore) -> redis::TlsCertificates {
+    redis::TlsCertificates { client_tls: None, root_cert: store.root_certificate.clone() }
+}
+
+/// The settings of `like` for another server. An empty host stands for the same one.
+pub(super) fn at(like: &ConnectionInfo, new_host: &str, new_port: u16) -> ConnectionInfo {
+    let mut address = like.addr().clone();
+    let new_host = new_host.trim_matches(['[', ']']);
+    match &mut address {
+        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+            *port = new_port;
+            if !new_host.is_empty() {
+                *host = new_host.into();
             }
-            Self::Cluster(client, last) => {
-                let connection = client.get_async_connection().await;
-                let connection = connection.or_else(|error| last.take().ok_or(error))?;
-                Connection::Cluster(last.insert(connection).clone())
-            }
-        })
+        }
+        _ => address = ConnectionAddr::Tcp(new_host.into(), new_port),
     }
+    like.clone().set_addr(address)
 }
 
-impl Connection {
-    pub(super) async fn run<T: FromRedisValue>(
-        &mut self,
-        script: &Script,
-        keys: &[String],
-        arguments: &(impl ToRedisArgs + Sync),
-    ) -> RedisResult<T> {
-        let command = |name, script| {
-            redis::cmd(name).arg(script).arg(keys.len()).arg(keys).arg(arguments).take()
-        };
-        match self.query(command("EVALSHA", script.hash.as_str())).await {
-            // `redis::Script` would load it on every node, which fails while any is down.
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                self.query(command("EVAL", script.text)).await
-            }
-            result => result,
-        }
-    }
-
-    async fn query<T: FromRedisValue>(&mut self, command: Cmd) -> RedisResult<T> {
-        match self {
-            Self::Single(connection) => command.query_async(connection).await,
-            Self::Cluster(connection) => command.query_async(connection).await,
-        }
-    }
+pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
+    // The callers keep the time.
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await
 }

@@ -1,34 +1,42 @@
-//! A rate whose allowance is in Redis.
+//! A limit whose allowance is in Redis.
 //!
-//! It wraps the control that the rule would have on its own. That one counts what this replica
-//! admits, and so is ready to enforce the replica's share when Redis goes away.
+//! It wraps the control that the rule would have on its own. That one counts what this replica admits,
+//! so no replica exceeds the limit by itself, whatever Redis forgets.
 
+use std::collections::HashMap;
 use std::future::ready;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-
-use super::account::{Account, AccountState, Reply, Waiter};
-use super::cache::Refusal;
-use super::ledger::Update;
-use super::view::View;
+use super::account::{Account, AccountState, Decision};
+use super::cache::{Order, Refusal};
+use super::inquiry::{inquire, update};
+use super::ledger::Kind;
+use super::node::Condition;
+use super::outage::unasked;
+use super::outbox::Update;
 use super::{Fallback, Ledger, address};
-use crate::clock::Nanos;
+use crate::clock::{Nanos, SECOND};
 use crate::control::{
-    Answer, Change, Context, Control, End, Inquiry, Notice, Pending, Rate, RemoteStatus, Retry,
-    Status, Taken, Ticket, Usage, Verdict,
+    Answer, Change, Context, Control, End, Inquiry, Notice, Pending, RemoteStatus, Retry, Taken,
+    Ticket, Usage, Verdict,
 };
-use crate::store::{Allowance, Count, Extension, Place, Room, Wrapper};
-use crate::sync::MutexGuard;
-use crate::window::{CalendarWindows, Windows};
+use crate::store::{Allowance, Extension, Place, Room, Wrapper};
+use crate::sync::{Mutex, MutexGuard};
+use crate::window::CalendarWindows;
 
-pub(crate) struct Cluster<W> {
-    local: Rate<W>,
+/// In a ticket, in the place of the time at which Redis counted it.
+const ADMITTED_ALONE: u64 = 1;
+/// How often the first in a queue looks for what Redis has granted: while it is being asked, and at most.
+const LOOK_EVERY: Nanos = SECOND / 500;
+const LOOK_AT_LEAST_EVERY: Nanos = SECOND / 4;
+
+pub(crate) struct Cluster<C> {
+    local: C,
     ledger: Arc<Ledger>,
+    /// The accounts that hold a slot and are in no table, by their numbers as holders.
+    holders: Mutex<HashMap<u64, Arc<Account>>>,
 }
 
 /// A key's account, from its first call to Redis on.
@@ -36,7 +44,7 @@ pub(crate) struct Cluster<W> {
 struct AccountSlot(Option<Arc<Account>>);
 
 impl Extension for AccountSlot {
-    /// A running task has a reference too.
+    /// One that is in line, or has a timer, has a reference there too.
     fn is_idle(&self, now: Nanos) -> bool {
         self.0
             .as_ref()
@@ -52,43 +60,49 @@ impl Extension for AccountSlot {
 /// Where a request stands with Redis.
 enum Standing<'a> {
     Unasked,
-    Answered(&'a Reply),
-    /// Redis is away, or gave this request no reply.
+    Answered(&'a Decision),
+    /// Its node is away, or gave this request no answer.
     Alone,
 }
 
 impl Refusal {
-    /// For a request that Redis was never asked about.
-    fn unasked(now: Nanos) -> Self {
-        Self { retry: Retry::soon(now), spares_lock_out: true }
-    }
-
     fn verdict(self, cx: &mut Context<'_>) -> Verdict {
         cx.spares_lock_out = self.spares_lock_out;
         Verdict::Refuse(self.retry)
     }
 }
 
-fn update(change: Change) -> Option<Update> {
-    Some(match change {
-        Change::Spend(amount) => Update::Spend(amount),
-        Change::Credit { amount, .. } => Update::Credit(amount),
-        Change::Refund(ticket, amount) => Update::GiveBack(ticket.outer?.get(), amount),
-        Change::Reset => Update::Reset,
-        Change::Hold { until } => Update::Hold { until },
-        Change::Release => Update::Release,
-    })
+/// The key's account, if it has one in the table.
+fn kept<'a, S: crate::store::State>(
+    allowance: &'a Allowance<S>,
+    cx: &Context<'_>,
+) -> Option<&'a Arc<Account>> {
+    allowance.extension::<AccountSlot>().filter(|_| cx.place == Place::Own)?.0.as_ref()
 }
 
-impl<W: Windows> Cluster<W> {
-    pub(crate) fn wrap(local: Rate<W>, ledger: &Arc<Ledger>) -> Self {
-        Self { local, ledger: ledger.clone() }
+impl<C: Control> Cluster<C> {
+    pub(crate) fn wrap(local: C, ledger: &Arc<Ledger>) -> Self {
+        Self { local, ledger: ledger.clone(), holders: Mutex::default() }
     }
 
-    fn standing<'a>(&self, cx: &mut Context<'a>) -> Standing<'a> {
-        let is_away = *cx.is_alone.get_or_insert_with(|| self.ledger.link.health.is_away());
-        match cx.answer::<Option<Reply>>() {
-            Some(Some(reply)) => Standing::Answered(reply),
+    fn is_at_least(
+        &self,
+        condition: Condition,
+        allowance: &Allowance<C::State>,
+        cx: &Context<'_>,
+    ) -> bool {
+        let link = &self.ledger.link;
+        let client = || address::client(link.store(), cx.key_value());
+        link.nodes
+            .is_at_least(condition, || kept(allowance, cx).map_or_else(client, |it| it.client).slot)
+    }
+
+    fn standing<'a>(&self, allowance: &Allowance<C::State>, cx: &mut Context<'a>) -> Standing<'a> {
+        let is_away =
+            cx.is_alone.unwrap_or_else(|| self.is_at_least(self.ledger.gives_up_at, allowance, cx));
+        cx.is_alone = Some(is_away);
+        match cx.answer::<Option<Decision>>() {
+            Some(Some(decision)) => Standing::Answered(decision),
             None if !is_away => Standing::Unasked,
             _ => Standing::Alone,
         }
@@ -96,9 +110,10 @@ impl<W: Windows> Cluster<W> {
 
     fn account_state<'a>(
         &self,
-        allowance: &'a Allowance<Count>,
+        allowance: &'a Allowance<C::State>,
+        cx: &Context<'_>,
     ) -> Option<MutexGuard<'a, AccountState>> {
-        let mut state = allowance.extension::<AccountSlot>()?.0.as_ref()?.state.lock();
+        let mut state = kept(allowance, cx)?.state.lock();
         state.cache.follow(&self.ledger);
         Some(state)
     }
@@ -106,147 +121,258 @@ impl<W: Windows> Cluster<W> {
     /// The key's account. Without `room`, one that is new is for this use alone.
     fn account(
         &self,
-        allowance: &mut Allowance<Count>,
+        allowance: &mut Allowance<C::State>,
         cx: &Context<'_>,
         room: Room,
     ) -> Arc<Account> {
-        let new = || {
-            Account::new(
-                address::client(&self.ledger.link.store, cx.key_value()),
-                self.ledger.clone(),
-            )
-            .into()
+        let has_room = cx.place == Place::Own;
+        let new = |is_kept| {
+            let client = address::client(self.ledger.link.store(), cx.key_value());
+            Arc::new(Account::new(client, self.ledger.clone(), has_room, is_kept))
         };
-        allowance
-            .extend::<AccountSlot>(room)
-            .map_or_else(new, |slot| slot.0.get_or_insert_with(new).clone())
+        match has_room.then(|| allowance.extend::<AccountSlot>(room)).flatten() {
+            Some(slot) => slot.0.get_or_insert_with(|| new(true)).clone(),
+            None => new(false),
+        }
+    }
+
+    /// A slot is a slot, whatever the request's cost.
+    fn cost(&self, cx: &Context<'_>) -> u64 {
+        if let Kind::Slots = self.ledger.kind { 1 } else { cx.cost }
     }
 
     /// Whether Redis has a say. A request that costs nothing may yet be settled for more.
     fn counts(&self, cx: &Context<'_>) -> bool {
-        (cx.cost > 0 || self.ledger.is_priced) && cx.cost <= cx.limit && cx.limit > 0
+        self.cost(cx) > 0 || self.ledger.is_priced
     }
 
-    fn lower_to_share(&self, cx: &mut Context<'_>) {
-        cx.lower_limit(cx.limit / u64::from(self.ledger.link.health.replicas.load(Relaxed)));
+    fn check_locally(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
+        match (self.local.check(allowance, cx), &self.ledger.kind) {
+            // Turns from Redis come a little early or late by the replica's own schedule.
+            (Verdict::WaitUntil(_) | Verdict::Refuse(Retry::At(_)), Kind::Bucket(_)) => {
+                Verdict::Admit
+            }
+            (verdict, _) => verdict,
+        }
     }
 
-    fn check_alone(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
-        let (link, limit) = (&self.ledger.link, cx.limit);
-        link.health.local_decisions.fetch_add(1, Relaxed);
-        match link.store.fallback {
+    fn check_alone(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
+        let (link, now) = (&self.ledger.link, cx.now);
+        link.nodes.local_decisions.fetch_add(cx.queueing.since.is_none().into(), Relaxed);
+        let local = match link.store().fallback {
             Fallback::AllowAll => return Verdict::Admit,
-            Fallback::RefuseAll => return Refusal::unasked(cx.now).verdict(cx),
-            Fallback::Share => {}
+            Fallback::RefuseAll => return unasked(now).verdict(cx),
+            Fallback::Share => self.check_locally(allowance, cx),
+        };
+        if !self.counts(cx) || local == Verdict::Refuse(Retry::Never) {
+            return local;
         }
-        let state = self.account_state(allowance).filter(|_| self.counts(cx));
-        if let Some(refusal) =
-            state.and_then(|it| it.cache.last_seen_refusal(cx.cost, limit, cx.now))
-        {
-            return refusal.verdict(cx);
+        if let Some(mut state) = self.account_state(allowance, cx) {
+            let refusal = state.cache.refusal_alone(self.cost(cx), cx.limit, now);
+            cx.queueing.is_barred = state.cache.is_held(now);
+            // The replica's own count is a fact, and may lock a client out.
+            return refusal
+                .filter(|_| local == Verdict::Admit || cx.queueing.is_barred)
+                .map_or(local, |it| it.verdict(cx));
         }
-        self.lower_to_share(cx);
-        cx.spares_lock_out = cx.limit < limit;
-        self.local.check(allowance, cx)
+        // Nothing is known of the key but what this replica has admitted.
+        let limit = cx.limit;
+        cx.lower_limit(limit / self.ledger.sharers());
+        let share = self.local.check(allowance, cx);
+        cx.limit = limit;
+        if local != Verdict::Admit || share == Verdict::Admit {
+            local
+        } else {
+            unasked(now).verdict(cx)
+        }
+    }
+
+    fn check_unasked(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
+        let (cost, limit, now, local) =
+            (self.cost(cx), cx.limit, cx.now, self.check_locally(allowance, cx));
+        let is_sure = matches!(
+            (local, &self.ledger.kind),
+            (Verdict::Refuse(Retry::Never), _) | (Verdict::Refuse(_), Kind::Slots)
+        );
+        if is_sure || !self.counts(cx) {
+            return local;
+        } else if !cx.request.may_wait {
+            cx.notice = Some(Notice::CannotWait);
+            return unasked(now).verdict(cx);
+        }
+        let Some(mut state) = self.account_state(allowance, cx) else { return Verdict::Admit };
+        let cache = &mut state.cache;
+        cx.queueing.is_barred = cache.is_held(now);
+        match local {
+            // The replica's own count may have been overruled, so it refuses only on fresh word. Redis
+            // cuts its buckets elsewhere, so it may be full for longer.
+            Verdict::Refuse(retry)
+                if cache.is_fresh(now) && (cache.is_held(now) || !self.ledger.locks_out) =>
+            {
+                let retry = retry.max(Retry::At(cache.room_at(cost, limit, now)));
+                Refusal { retry, spares_lock_out: cache.is_held(now) }.verdict(cx)
+            }
+            _ => {
+                cache.demand = cache.demand.saturating_add(cost);
+                cache.refusal(cost, limit, now).map_or(Verdict::Admit, |it| it.verdict(cx))
+            }
+        }
+    }
+
+    /// The first in a queue can't wait for an answer. It takes from the lease, and has that filled.
+    fn check_first_waiter(
+        &self,
+        allowance: &mut Allowance<C::State>,
+        cx: &mut Context<'_>,
+    ) -> Verdict {
+        let (cost, limit, now) = (self.cost(cx), cx.limit, cx.now);
+        let Some(account) = kept(allowance, cx) else { return unasked(now).verdict(cx) };
+        let is_asking = account.state.lock().under_way.is_some();
+        account.tell(|cache| match cache.leased_at(cost, limit, now) {
+            Some(turn) if turn <= now => Verdict::Admit,
+            Some(turn) => Verdict::WaitUntil(turn),
+            None => {
+                if cache.next_ask <= now && !is_asking {
+                    let needed = cost.saturating_mul(cx.queueing.waiters.into());
+                    cache.queued = Some(Order { limit, least: cost, needed, waiters: 0 });
+                }
+                Verdict::Refuse(Retry::At(cache.next_ask))
+            }
+        })
+    }
+
+    /// Makes the verdict one of a rule whose requests queue.
+    fn with_queue(&self, verdict: Verdict, cx: &Context<'_>) -> Verdict {
+        let (now, max_wait) = (cx.now, self.ledger.max_wait);
+        let time = match verdict {
+            Verdict::Refuse(Retry::At(time)) if cx.queueing.since.is_some() => {
+                return Verdict::WaitUntil(
+                    time.clamp(now + 1, now + LOOK_AT_LEAST_EVERY).next_multiple_of(LOOK_EVERY),
+                );
+            }
+            _ if cx.queueing.is_barred || !cx.request.may_wait => return verdict,
+            Verdict::Admit
+                if cx.queueing.waiters > 0 && cx.queueing.since.is_none() && self.counts(cx) =>
+            {
+                now + 1
+            }
+            Verdict::Refuse(Retry::At(time)) => time,
+            _ => return verdict,
+        };
+        match time + cx.queueing.backlog {
+            _ if max_wait == 0 && verdict == Verdict::Admit => Verdict::Refuse(Retry::soon(now)),
+            turn if max_wait > 0 && turn <= now + max_wait => Verdict::WaitUntil(turn),
+            turn => Verdict::Refuse(Retry::At(turn - max_wait)),
+        }
     }
 
     /// Puts the request in line for Redis.
-    fn ask(&self, allowance: &mut Allowance<Count>, cx: &Context<'_>) -> Pending {
+    fn ask(&self, allowance: &mut Allowance<C::State>, cx: &Context<'_>) -> Pending {
         let link = self.ledger.link.clone();
         let Ok(place) = link.places.clone().try_acquire_owned() else {
-            return Box::pin(ready(
-                Box::new(Some(Reply::Refused(Refusal::unasked(cx.now)))) as Answer
-            ));
+            return Box::pin(ready(Box::new(Some(Decision::Refused(unasked(cx.now)))) as Answer));
         };
-        let (reply, replied) = oneshot::channel();
-        let waiter = Waiter { cost: cx.cost, limit: cx.limit, reply, _place: place };
-        self.account(allowance, cx, cx.history.room).ask(waiter);
-        let deadline = Instant::now() + link.store.deadline;
+        let account = self.account(allowance, cx, cx.history.room);
+        let (decision, until) =
+            (account.ask(self.cost(cx), cx.limit), (account.client.slot, self.ledger.gives_up_at));
         Box::pin(async move {
-            let reply = timeout_at(deadline, replied).await.inspect_err(|_| link.missed_deadline());
-            Box::new(reply.ok().and_then(Result::ok)) as Answer
+            let _place = place;
+            Box::new(link.wait(decision, until, link.store().deadline).await) as Answer
+        })
+    }
+
+    /// Returns the account, unless the admission is only in the replica's own count.
+    fn take_alone(
+        &self,
+        allowance: &mut Allowance<C::State>,
+        cx: &Context<'_>,
+    ) -> Option<Arc<Account>> {
+        let account = self.account(allowance, cx, cx.history.room);
+        let (cost, span) = (self.cost(cx), self.local.span(cx.now));
+        (account.is_kept || account.holder != 0).then(|| {
+            account.tell(|cache| cache.admit_alone(cost, cx.limit, span, cx.now));
+            account
         })
     }
 }
 
-impl<W: Windows> Wrapper for Cluster<W> {
-    type Inner = Rate<W>;
+impl<C: Control> Wrapper for Cluster<C> {
+    type Inner = C;
 
-    fn inner(&self) -> &Rate<W> {
+    fn inner(&self) -> &C {
         &self.local
     }
 }
 
-impl<W: Windows> Control for Cluster<W> {
+impl<C: Control> Control for Cluster<C> {
     const KEEPS_HOLDS: bool = true;
+    const CAN_QUEUE: bool = C::CAN_QUEUE;
 
-    fn check(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
-        let standing = self.standing(cx);
+    fn check(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
+        let standing = self.standing(allowance, cx);
         let is_revised = match standing {
-            Standing::Answered(Reply::Granted(grant)) => {
+            Standing::Answered(Decision::Granted(grant)) => {
                 grant.account.state.lock().cache.take_revision()
             }
-            _ => self.account_state(allowance).is_some_and(|mut state| state.cache.take_revision()),
+            _ => self.account_state(allowance, cx).is_some_and(|mut it| it.cache.take_revision()),
         };
         if is_revised {
             self.local.change(allowance, cx, Change::Reset);
         }
-        let is_granted = match standing {
-            Standing::Alone => return self.check_alone(allowance, cx),
-            Standing::Answered(Reply::Refused(refusal)) => return refusal.verdict(cx),
-            Standing::Answered(Reply::Granted(_)) => true,
-            Standing::Unasked => false,
+        let verdict = match standing {
+            // For a key without room, the replica has only an estimate.
+            Standing::Answered(Decision::Granted(_)) if cx.place != Place::Own => {
+                return Verdict::Admit;
+            }
+            Standing::Answered(Decision::Granted(_)) => return self.check_locally(allowance, cx),
+            Standing::Answered(Decision::Refused(refusal)) => {
+                self.check_locally(allowance, cx);
+                cx.queueing.is_barred = refusal.spares_lock_out;
+                refusal.verdict(cx)
+            }
+            Standing::Alone => self.check_alone(allowance, cx),
+            Standing::Unasked if cx.queueing.since.is_some() => {
+                self.check_first_waiter(allowance, cx)
+            }
+            Standing::Unasked => self.check_unasked(allowance, cx),
         };
-        let (cost, limit, local) = (cx.cost, cx.limit, self.local.check(allowance, cx));
-        // For a key without room, the replica has only an estimate.
-        if is_granted && cx.place != Place::Own {
-            return Verdict::Admit;
+        if !C::CAN_QUEUE {
+            return verdict;
         }
-        if !self.counts(cx) || is_granted {
-            return local;
-        }
-        if !cx.request.may_wait {
-            cx.notice = Some(Notice::CannotWait);
-            return Refusal::unasked(cx.now).verdict(cx);
-        }
-        // The replica's own count may have been overruled, so it refuses only on fresh word.
-        let Some(mut state) = self.account_state(allowance) else { return Verdict::Admit };
-        let cache = &mut state.cache;
-        match local {
-            // Redis cuts its buckets elsewhere, so it may be full for longer than the local count.
-            Verdict::Refuse(retry)
-                if cache.is_fresh(cx.now) && (cache.is_held(cx.now) || !self.ledger.locks_out) =>
-            {
-                let retry = retry.max(Retry::At(cache.room_at(cost, limit)));
-                Refusal { retry, spares_lock_out: cache.is_held(cx.now) }.verdict(cx)
-            }
-            _ => {
-                cache.demand = cache.demand.saturating_add(cost);
-                cache.refusal(cost, limit, cx.now).map_or(Verdict::Admit, |it| it.verdict(cx))
-            }
-        }
+        cx.queueing.is_barred |= kept(allowance, cx).is_none();
+        self.with_queue(verdict, cx)
     }
 
-    fn take(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Taken {
-        let counted_at = match self.standing(cx) {
-            Standing::Answered(Reply::Granted(grant)) => Some(grant.keep()),
-            Standing::Unasked if self.counts(cx) && cx.request.may_wait => {
-                match self
-                    .account_state(allowance)
-                    .and_then(|mut it| it.cache.spend_lease(cx.cost, cx.limit, cx.now))
+    fn take(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Taken {
+        let has_slots = matches!(self.ledger.kind, Kind::Slots);
+        let (counted_at, account) = match self.standing(allowance, cx) {
+            _ if !self.counts(cx) => (0, None),
+            Standing::Answered(Decision::Granted(grant)) => {
+                (grant.keep(), has_slots.then(|| grant.account.clone()))
+            }
+            Standing::Unasked if cx.request.may_wait => {
+                let state = self.account_state(allowance, cx);
+                match state.and_then(|mut it| it.cache.spend_lease(self.cost(cx), cx.limit, cx.now))
                 {
+                    Some(counted_at) => {
+                        (counted_at, kept(allowance, cx).filter(|_| has_slots).cloned())
+                    }
                     None => return Taken::Later(self.ask(allowance, cx)),
-                    leased => leased,
                 }
             }
-            Standing::Alone if self.ledger.link.store.fallback == Fallback::AllowAll => {
-                return Taken::Now(None);
+            Standing::Alone => {
+                self.take_alone(allowance, cx).map_or((0, None), |it| (ADMITTED_ALONE, Some(it)))
             }
-            _ => None,
+            _ => (0, None),
+        };
+        let outer = match account.filter(|_| has_slots) {
+            Some(account) if account.is_kept => account.holder,
+            Some(account) => self.holders.lock().entry(account.holder).or_insert(account).holder,
+            None => counted_at,
         };
         match self.local.take(allowance, cx) {
             Taken::Now(Some(ticket)) => {
-                Taken::Now(Some(Ticket { outer: counted_at.and_then(NonZeroU64::new), ..ticket }))
+                Taken::Now(Some(Ticket { outer: NonZeroU64::new(outer), ..ticket }))
             }
             taken => taken,
         }
@@ -254,39 +380,61 @@ impl<W: Windows> Control for Cluster<W> {
 
     fn release(
         &self,
-        allowance: &mut Allowance<Count>,
+        allowance: &mut Allowance<C::State>,
         cx: &mut Context<'_>,
         it: Ticket,
         end: End,
     ) {
-        if end.earns_refund() {
+        if let Kind::Slots = self.ledger.kind {
+            self.local.release(allowance, cx, it, end);
+            let Some(holder) = it.outer.map(NonZeroU64::get) else { return };
+            let own = kept(allowance, cx).filter(|it| it.holder == holder).cloned();
+            if let Some(account) = own.or_else(|| self.holders.lock().remove(&holder)) {
+                account.tell(|cache| cache.add_update(Update::GiveBack(0, 1)));
+            }
+        } else if end.earns_refund() {
             self.change(allowance, cx, Change::Refund(it, cx.cost));
         }
     }
 
-    fn change(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>, change: Change) {
+    fn change(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>, change: Change) {
         self.local.change(allowance, cx, change);
-        let has_expired = |time| self.local.has_expired(time, cx.now);
-        let update = update(change).filter(
-            |_| !matches!(change, Change::Credit { spent_at, .. } if has_expired(spent_at)),
-        );
+        let (span, now) = (self.local.span(cx.now), cx.now);
+        let has_expired = |time: Nanos| {
+            time < now && span.map_or(time + self.ledger.period, |it| it.expiry(time)) <= now
+        };
+        let update = match change {
+            Change::Credit { spent_at, .. } if has_expired(spent_at) => None,
+            Change::Refund(ticket, _)
+                if ticket.outer == NonZeroU64::new(ADMITTED_ALONE) && has_expired(ticket.value) =>
+            {
+                None
+            }
+            change => update(change),
+        };
         let Some(update) = update else { return };
+        let is_alone = self.is_at_least(Condition::Away, allowance, cx);
         self.account(allowance, cx, cx.history.room).tell(|cache| {
             cache.limit = cx.limit;
-            cache.add_update(update);
-            if let Update::Hold { until } = update {
-                cache.hold(until);
+            match update {
+                Update::GiveBack(ADMITTED_ALONE, amount) => match cache.outbox.take_back(amount) {
+                    0 => {}
+                    told => cache.add_update(Update::Credit(told)),
+                },
+                // It counts against the replica's share, and from now rather than from Redis's return.
+                Update::Spend(amount) if is_alone => cache.admit_alone(amount, cx.limit, span, now),
+                update => cache.add_update(update),
             }
         });
     }
 
     fn inquire(
         &self,
-        allowance: &mut Allowance<Count>,
+        allowance: &mut Allowance<C::State>,
         cx: &mut Context<'_>,
         inquiry: Inquiry,
     ) -> Option<RemoteStatus> {
-        if self.ledger.link.health.is_away() {
+        if self.is_at_least(Condition::Away, allowance, cx) {
             return Some(Box::pin(ready(None)));
         }
         // A hold is to be known here even if Redis goes away.
@@ -295,44 +443,19 @@ impl<W: Windows> Control for Cluster<W> {
         } else {
             Room::Nothing
         };
-        let (account, ledger) = (self.account(allowance, cx, room), self.ledger.clone());
-        let limit = inquiry.limit.unwrap_or(cx.limit);
-        let first = account.watch(|cache| {
-            cache.follow(&ledger);
-            (cache.limit, cache.is_new_limit) =
-                (limit, inquiry.limit.is_some() && inquiry.change.is_some());
-            inquiry.change.and_then(update).inspect(|update| cache.add_update(*update));
-        });
-        Some(Box::pin(async move {
-            // It may stand behind other calls, which wait for Redis to come back.
-            let patience = 4 * ledger.link.store.deadline;
-            let shown = move |view: oneshot::Receiver<View>| async move {
-                timeout(patience, view).await.ok()?.ok()
-            };
-            let (mut view, clock) = (shown(first).await?, &ledger.link.clock);
-            // Permits that are out on a lease look spent, until their replica gives them back.
-            let returned_at = view.leased_until + ledger.lease_length();
-            if view.leased_until > 0 && inquiry.change.is_none() && clock.now() < returned_at {
-                sleep(Duration::from_nanos(returned_at.saturating_sub(clock.now()))).await;
-                view = shown(account.watch(|_| {})).await?;
-            }
-            let usage = view.usage(inquiry.limit.or(view.limit).unwrap_or(limit), clock.now());
-            Some(Status { usage: Some(usage), held_until: view.held_until, ..Status::default() })
-        }))
+        Some(inquire(self.account(allowance, cx, room), self.ledger.clone(), inquiry, cx.limit))
     }
 
     fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
         self.local.calendar()
     }
 
-    fn peek(&self, allowance: &mut Allowance<Count>, cx: &mut Context<'_>) -> Option<Usage> {
-        let is_alone = matches!(self.standing(cx), Standing::Alone);
-        let state =
-            self.account_state(allowance).filter(|state| !is_alone || state.cache.is_held(cx.now));
-        let shown = state.map(|mut state| state.cache.usage(cx.limit, cx.now));
-        if is_alone {
-            self.lower_to_share(cx);
-        }
+    fn peek(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Option<Usage> {
+        let is_alone = matches!(self.standing(allowance, cx), Standing::Alone);
+        let shown = self.account_state(allowance, cx).map(|mut state| match is_alone {
+            true => state.cache.usage_alone(cx.limit, cx.now),
+            false => state.cache.usage(cx.limit, cx.now),
+        });
         self.local.peek(allowance, cx).into_iter().chain(shown).max_by_key(|usage| usage.used)
     }
 }

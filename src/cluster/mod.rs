@@ -1,20 +1,31 @@
-//! One quota for all replicas, kept in Redis.
+//! One limit for all replicas, kept in Redis.
 //!
-//! A rule's [`control`] decides from its key's [`cache`]: a lease of permits, or a
-//! recent view of the [`ledger`] that leaves no room. Only otherwise does a request wait, while the
-//! [`account`] asks Redis over the [`link`].
+//! A rule's [`control`] decides from its key's [`cache`]: a lease of permits, or a recent view that
+//! leaves no room. Only otherwise does a request wait, and the key's [`account`] stands in line at
+//! its [`node`]. That node's [`dispatch`] task sends a [`batch`] of accounts' calls, on the terms of each
+//! one's [`ledger`]. The [`locator`] says which node has which keys.
 
 mod account;
 mod address;
+mod batch;
 mod cache;
 mod connection;
 mod control;
+mod dispatch;
+mod inquiry;
 mod ledger;
 mod link;
+mod locator;
+mod node;
+mod nodes;
+mod outage;
+mod outbox;
+mod replica;
 mod store;
 mod view;
 
 pub(crate) use control::Cluster;
 pub(crate) use ledger::Ledger;
 pub(crate) use link::Link;
+pub(crate) use nodes::Report;
 pub use store::{Fallback, RedisStore, RedisStoreError};

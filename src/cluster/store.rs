@@ -1,12 +1,15 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{ConnectionInfo, IntoConnectionInfo};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+
+use super::replica::Replica;
 
 /// The Redis or Valkey that keeps the quotas of [cluster](crate::Limit::cluster) rules.
 ///
 /// The engine connects in a Tokio task of its own, and reconnects by itself. It starts even if
-/// Redis is away.
+/// Redis is away. Engines that use clones of one store are one replica.
 ///
 /// ```
 /// use tower_sentinel::{Limit, RedisStore, SentinelLayer};
@@ -19,22 +22,31 @@ use redis::{ConnectionInfo, IntoConnectionInfo};
 #[derive(Clone)]
 #[must_use]
 pub struct RedisStore {
-    pub(super) nodes: Vec<ConnectionInfo>,
-    pub(super) is_cluster: bool,
+    /// For Sentinel, the one here has the primary's settings, and its name in the place of the host.
+    pub(super) servers: Vec<ConnectionInfo>,
+    pub(super) topology: Topology,
+    pub(super) replica: Arc<Replica>,
     pub(super) namespace: String,
     pub(super) secret: Vec<u8>,
-    pub(super) deadline: Duration,
+    pub(super) deadline: Option<Duration>,
     pub(super) fallback: Fallback,
     pub(super) replicas: u32,
     #[cfg(feature = "redis-tls")]
     pub(super) root_certificate: Option<Vec<u8>>,
 }
 
+#[derive(Clone)]
+pub(super) enum Topology {
+    Single,
+    Cluster,
+    Sentinel { sentinels: Vec<ConnectionInfo>, name: String },
+}
+
 /// What a replica does with cluster rules while Redis is away.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Fallback {
-    /// It enforces its share: the limit divided by the number of replicas, but at least 1. What it
-    /// admitted before the fault counts against that share.
+    /// It admits its share of the room that it last knew to be left: that room divided by the number
+    /// of replicas, but at least one request.
     #[default]
     Share,
     /// It admits everything.
@@ -60,7 +72,7 @@ impl RedisStore {
     /// If the URL is invalid, or the namespace is not 1 to 64 ASCII letters, digits, `-`, `_`, `.`
     /// and `:`.
     pub fn new(url: &str, namespace: &str) -> Result<Self, RedisStoreError> {
-        Ok(Self { is_cluster: false, ..Self::cluster([url], namespace)? })
+        Ok(Self { topology: Topology::Single, ..Self::cluster([url], namespace)? })
     }
 
     /// A Redis Cluster, found through any of the nodes at `urls`.
@@ -80,16 +92,15 @@ impl RedisStore {
         let nodes: Vec<_> =
             urls.into_iter().map(|url| node(url.as_ref())).collect::<Result<_, _>>()?;
         if nodes.is_empty() {
-            return Err(RedisStoreError(
-                "a Redis Cluster needs the URL of at least one node".into(),
-            ));
+            return Err(RedisStoreError("expected the URL of at least one server".into()));
         }
         Ok(Self {
-            nodes,
-            is_cluster: true,
+            servers: nodes,
+            topology: Topology::Cluster,
+            replica: Replica::new().into(),
             namespace: namespace.into(),
             secret: Vec::new(),
-            deadline: Duration::from_millis(50),
+            deadline: None,
             fallback: Fallback::default(),
             replicas: 1,
             #[cfg(feature = "redis-tls")]
@@ -97,10 +108,41 @@ impl RedisStore {
         })
     }
 
-    /// Sets the longest that a request waits for Redis. The default is 50 ms. A call that takes
-    /// longer is a fault.
+    /// The primary that Redis Sentinel has chosen, found through any of the `sentinels`.
+    ///
+    /// `primary` is a URL with the primary's name in the place of a host, such as
+    /// `redis://:password@mymaster/0`. Each sentinel's URL has that sentinel's own password, if any.
+    ///
+    /// # Errors
+    ///
+    /// As for [`cluster`](Self::cluster).
+    pub fn sentinel(
+        sentinels: impl IntoIterator<Item = impl AsRef<str>>,
+        primary: &str,
+        namespace: &str,
+    ) -> Result<Self, RedisStoreError> {
+        let (store, primary) = (Self::cluster(sentinels, namespace)?, node(primary)?);
+        let (ConnectionAddr::Tcp(name, _) | ConnectionAddr::TcpTls { host: name, .. }) =
+            primary.addr()
+        else {
+            return Err(RedisStoreError(
+                "expected the primary's name in a URL such as `redis://mymaster`".into(),
+            ));
+        };
+        let topology = Topology::Sentinel { sentinels: store.servers, name: name.clone() };
+        Ok(Self { servers: vec![primary], topology, ..store })
+    }
+
+    pub(super) fn is_cluster(&self) -> bool {
+        matches!(self.topology, Topology::Cluster)
+    }
+
+    /// Sets the longest that any request waits for Redis. A call that takes longer is a fault.
+    ///
+    /// Without this, a request waits until Redis has been silent for 50 ms. Under a limit in flight, or
+    /// by the minute or longer, it waits for a second, so that a short pause costs no exactness.
     pub fn deadline(mut self, deadline: Duration) -> Self {
-        self.deadline = deadline.min(Duration::from_secs(3600));
+        self.deadline = Some(deadline.min(Duration::from_secs(3600)));
         self
     }
 
@@ -148,7 +190,7 @@ fn node(url: &str) -> Result<ConnectionInfo, RedisStoreError> {
 
 impl fmt::Debug for RedisStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nodes: Vec<String> = self.nodes.iter().map(|node| node.addr().to_string()).collect();
+        let nodes: Vec<String> = self.servers.iter().map(|node| node.addr().to_string()).collect();
         f.debug_struct("RedisStore")
             .field("nodes", &nodes)
             .field("namespace", &self.namespace)

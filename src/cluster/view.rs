@@ -16,6 +16,7 @@ const HELD: u32 = 1;
 const REVISED: u32 = 2;
 const LEASED: u32 = 4;
 const LIMIT: u32 = 5;
+const EMPTY_AT: u32 = 6;
 
 /// A view's buckets are kept by the time at which they expire.
 const BY_EXPIRY: Span = Span::new(0, 1, Expiry::LastEvent);
@@ -33,12 +34,16 @@ pub(super) struct View {
     pub(super) limit: Option<u64>,
     /// How long ago the last admission was.
     pub(super) quiet: Nanos,
+    /// For a token bucket, when it was or will be empty. That may be before the clock's origin.
+    pub(super) empty_at: Option<i64>,
+    /// Whether these are the counts of a cell that other keys share.
+    pub(super) is_of_cell: bool,
     /// For a calendar, the end of the window.
     pub(super) window_ends: Nanos,
 }
 
 impl View {
-    /// Reads the records of `spend.lua`. Redis's time `then` is taken for the moment of the reply,
+    /// Reads the records of `lua/allowance.lua`. Redis's time `then` is taken for the moment of the reply,
     /// `now`, so no wait is ever too short.
     pub(super) fn read(
         stored: &[u8],
@@ -65,6 +70,10 @@ impl View {
                 REVISED => view.revision = value,
                 LEASED => view.leased_until = local(value),
                 LIMIT => view.limit = Some(value),
+                EMPTY_AT => {
+                    view.empty_at =
+                        Some(now as i64 + (value as i64 - then as i64).saturating_mul(1000))
+                }
                 _ => {}
             }
         }
@@ -78,6 +87,11 @@ impl View {
     /// When the count falls to `target` or less.
     pub(super) fn falls_to(&self, target: u64) -> Nanos {
         self.buckets.falls_to(&BY_EXPIRY, target)
+    }
+
+    /// The count, without what has expired.
+    pub(super) fn used(&mut self, now: Nanos) -> u64 {
+        self.buckets.expire(&BY_EXPIRY, now)
     }
 
     pub(super) fn usage(&mut self, limit: u64, now: Nanos) -> Usage {

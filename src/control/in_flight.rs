@@ -39,9 +39,9 @@ impl Control for InFlight {
     }
 
     #[inline]
-    fn take(&self, slots: &mut Allowance<Slots>, _: &mut Context<'_>) -> Taken {
+    fn take(&self, slots: &mut Allowance<Slots>, cx: &mut Context<'_>) -> Taken {
         slots.0 += 1;
-        Taken::Now(Some(SLOT))
+        Taken::Now(Some(Ticket { value: cx.now, ..SLOT }))
     }
 
     #[inline]

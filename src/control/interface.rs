@@ -123,6 +123,10 @@ impl Request<'_> {
 pub(crate) struct Queueing {
     /// How long the turns of the waiters ahead of it take.
     pub(crate) backlog: Nanos,
+    /// How many are in the queue.
+    pub(crate) waiters: u32,
+    /// From the control: whether the request may not join the queue.
+    pub(crate) is_barred: bool,
     /// When it joined the queue, if it is now at its head.
     pub(crate) since: Option<Nanos>,
     /// From 0 to 1, how much it outranks the requests that fill the limit.

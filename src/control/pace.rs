@@ -70,7 +70,7 @@ impl Pace {
 
     /// Rounded up, so that the rate is never exceeded.
     #[inline]
-    fn refill_time(&self, permits: u64, limit: u64) -> Time {
+    pub(crate) fn refill_time(&self, permits: u64, limit: u64) -> Time {
         let time = match self.period.checked_mul(permits) {
             Some(total) => total.div_ceil(limit).into(),
             None => (u128::from(self.period) * u128::from(permits)).div_ceil(limit.into()),
@@ -132,6 +132,56 @@ impl Pace {
     fn turn_in_queue(&self, schedule: &Schedule, cx: &Context<'_>) -> Time {
         self.turn(schedule, cx.cost, cx.limit, cx.queueing.since.unwrap_or(cx.now))
             + cx.queueing.backlog as Time
+    }
+
+    /// Counts the places in the queue as well as the bucket. `backlog` is the time of the waiters' turns.
+    pub(crate) fn usage(
+        &self,
+        empty_at: Option<Time>,
+        limit: u64,
+        backlog: Nanos,
+        now: Nanos,
+    ) -> Usage {
+        if limit == 0 {
+            return Usage { limit, used: 0, frees_at: 0 };
+        }
+        let size = self.size(limit).unwrap_or(1);
+        let permits_in =
+            |time: Time| (i128::from(time) * i128::from(limit)).div_euclid(self.period.into());
+        let places = (i128::from(size) + permits_in(self.max_wait as Time)).min(MAX_AMOUNT.into());
+        let empty_at =
+            empty_at.unwrap_or(-LONG).max(now as Time - self.depth(size, limit)) + backlog as Time;
+        let refilled = (now + self.max_wait) as Time - empty_at;
+        let used = (places - permits_in(refilled)).clamp(0, MAX_AMOUNT.into()) as u64;
+        let left = (places as u64).saturating_sub(used);
+        let next =
+            empty_at + self.refill_time(left.saturating_add(1), limit) - self.max_wait as Time;
+        let limit = places as u64;
+        let frees_at = if left < limit { next.max(0) as Nanos } else { 0 };
+        Usage { limit, used, frees_at }
+    }
+
+    /// Zero without a burst.
+    #[cfg(feature = "redis")]
+    pub(crate) fn time_to_fill(&self, limit: u64) -> Nanos {
+        self.size(limit).filter(|_| limit > 0).map_or(0, |size| self.depth(size, limit) as Nanos)
+    }
+
+    /// When a request may start, for a bucket that is kept elsewhere.
+    #[cfg(feature = "redis")]
+    pub(crate) fn turn_after(
+        &self,
+        empty_at: Option<Time>,
+        cost: u64,
+        limit: u64,
+        now: Nanos,
+    ) -> Time {
+        self.turn(
+            &Schedule { empty_at: empty_at.unwrap_or(-LONG), permit_time: 0.0 },
+            cost,
+            limit.max(1),
+            now,
+        )
     }
 
     /// When a request may start.
@@ -271,27 +321,8 @@ impl Control for Pace {
         **schedule = Schedule { empty_at: empty_at.max(-LONG), permit_time: self.permit_time };
     }
 
-    /// Counts the places in the queue as well as the bucket.
     fn peek(&self, schedule: &mut Allowance<Schedule>, cx: &mut Context<'_>) -> Option<Usage> {
-        let (limit, now) = (cx.limit, cx.now);
-        if limit == 0 {
-            return Some(Usage { limit, used: 0, frees_at: 0 });
-        }
-        let size = self.size(limit).unwrap_or(1);
-        let permits_in =
-            |time: Time| (i128::from(time) * i128::from(limit)).div_euclid(self.period.into());
-        let places = (i128::from(size) + permits_in(self.max_wait as Time)).min(MAX_AMOUNT.into());
-        let empty_at = self
-            .carried_over(schedule, cx.limit_change, now)
-            .max(now as Time - self.depth(size, limit))
-            + cx.queueing.backlog as Time;
-        let refilled = (now + self.max_wait) as Time - empty_at;
-        let used = (places - permits_in(refilled)).clamp(0, MAX_AMOUNT.into()) as u64;
-        let left = (places as u64).saturating_sub(used);
-        let next =
-            empty_at + self.refill_time(left.saturating_add(1), limit) - self.max_wait as Time;
-        let limit = places as u64;
-        let frees_at = if left < limit { next.max(0) as Nanos } else { 0 };
-        Some(Usage { limit, used, frees_at })
+        let empty_at = self.carried_over(schedule, cx.limit_change, cx.now);
+        Some(self.usage(Some(empty_at), cx.limit, cx.queueing.backlog, cx.now))
     }
 }

@@ -15,7 +15,7 @@ use crate::control::{BreakerState, Notice, Status};
 use crate::rule::{Algorithm, Pattern, Rule, RuleKind};
 
 const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
-    `enter_async` for resources with a cluster rule.";
+    `enter_async` for resources with a cluster rule, or `enter_blocking` outside async code.";
 
 const SLOT_NOT_HELD: &str = "A connection was upgraded, as to a WebSocket, and its slot was given \
     back at once, so open sockets are not limited. Have the handler take an `Admission`, and move \

@@ -113,7 +113,27 @@ impl<'a> Call<'a> {
         self.engine.admit(&self)
     }
 
-    /// Starts the call, after any wait that a [paced](crate::Limit::pace) rule asks for.
+    /// Starts the call as [`enter_async`](Self::enter_async) does, and blocks the thread for any wait.
+    ///
+    /// This is how a plain thread, or `spawn_blocking`, uses a [cluster](crate::Limit::cluster) rule. The
+    /// runtime that the engine was built in must be running. Without a store, it is [`enter`](Self::enter).
+    ///
+    /// # Errors
+    ///
+    /// If a rule refuses the call.
+    ///
+    /// # Panics
+    ///
+    /// If it is called in async code, and the engine has a store.
+    #[cfg(feature = "redis")]
+    pub fn enter_blocking(self) -> Result<Entry, Blocked> {
+        match &self.engine.services.link {
+            Some(link) => link.runtime.block_on(self.enter_async()),
+            None => self.enter(),
+        }
+    }
+
+    /// Starts the call, after any wait for a [paced](crate::Limit::pace) turn, in a queue or for Redis.
     ///
     /// Dropping the future while it waits gives back all that the call has taken.
     ///

@@ -13,7 +13,7 @@ use super::queue::Grant;
 use super::upkeep::{Upkeep, Waiting};
 use crate::clock::Nanos;
 use crate::control::{End, Notice, Request, Retry, Usage, Verdict};
-use crate::rule::{Methods, Rule, Scarce};
+use crate::rule::{Methods, Rule, RuleKind, Scarce};
 use crate::store::Batch;
 
 /// A control and its table, behind one interface for all kinds.
@@ -50,24 +50,31 @@ pub(super) enum Role {
 }
 
 /// The order in which a request takes what it needs. While it queues for one thing it has all that
-/// comes before and nothing that comes after. So waiters can't block each other, and those that
-/// queue for a tenant's own slots don't sit on everybody's. A turn comes last, since it can't be kept.
+/// comes before and nothing that comes after. So waiters can't block each other, and don't sit on
+/// slots that others could use. Of two limits alike, the lower comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Arrival,
-    OwnSlot,
-    QueuedSlot,
-    SharedSlot,
+    OwnSlot(u32),
     Turn,
+    QueuedSlot(u32),
+    SharedSlot,
+    /// A breaker may open while the request waits.
+    Start,
 }
 
 impl Phase {
     pub(super) fn of(rule: &Rule) -> Self {
-        match rule.scarce().filter(|_| !rule.is_shadow()) {
+        let size = rule.amount().and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX);
+        match rule.scarce() {
+            _ if rule.is_shadow() => Self::Arrival,
+            None if rule.kind() == RuleKind::Breaker => Self::Start,
             None => Self::Arrival,
             Some(Scarce::Turns) => Self::Turn,
-            Some(Scarce::Slots) if rule.by().is_some() => Self::OwnSlot,
-            Some(Scarce::Slots) if rule.scope.sharing.queue.is_some() => Self::QueuedSlot,
+            Some(Scarce::Slots) if rule.by().is_some() && rule.kind() == RuleKind::InFlight => {
+                Self::OwnSlot(size)
+            }
+            Some(Scarce::Slots) if rule.scope.sharing.queue.is_some() => Self::QueuedSlot(size),
             Some(Scarce::Slots) => Self::SharedSlot,
         }
     }
@@ -127,7 +134,10 @@ impl<'a> Chain<'a> {
         threads: &'a Threads,
         held: &'a mut Permits,
     ) -> Self {
-        let (rest, queues_at, refusal, notices) = Default::default();
+        let (rest, refusal, notices) = Default::default();
+        // One that comes back from Redis while it stands in a queue can't join another.
+        let is_queued = held.extras.as_ref().is_some_and(|it| it.queued.is_some());
+        let queues_at = is_queued.then_some((Phase::Arrival, u16::MAX));
         Self { request, steps, rest, threads, held, queues_at, refusal, notices }
     }
 

@@ -15,13 +15,13 @@ pub(super) const NO_LINK: &str = match cfg!(feature = "redis") {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClusterStatus {
-    /// Whether Redis is answering.
+    /// Whether Redis is answering, on all its nodes.
     pub connected: bool,
     /// How many replicas were last seen, this one included.
     pub replicas: u32,
-    /// The calls that were made for rules.
+    /// The calls that were made for rules, each for one key. Many can share a round trip.
     pub calls: u64,
-    /// The calls, heartbeats and attempts to connect that failed or were too slow.
+    /// How often a node became slow, a connection failed, or a request missed its deadline.
     pub failures: u64,
     /// How often a cluster rule decided without Redis because of a fault.
     pub local_decisions: u64,
@@ -33,14 +33,23 @@ pub(super) fn connect(
     clock: &crate::clock::Clock,
     events: &std::sync::Arc<super::events::EventBus>,
 ) -> Result<std::sync::Arc<Link>, crate::rule::Fault> {
-    use super::Event;
+    use super::{DiagnosticKind, Event};
+    use crate::cluster::Report;
 
     // The link's task may outlive the engine for a moment, and its streams must end with it.
     let events = std::sync::Arc::downgrade(events);
-    let report = move |result: Result<(), String>| {
-        let event =
-            result.map_or_else(|cause| Event::RedisAway { cause }, |()| Event::RedisConnected);
-        events.upgrade().inspect(|events| events.emit(&event));
+    let report = move |report: Report| {
+        let Some(events) = events.upgrade() else { return };
+        match report {
+Report::Connected => events.emit(&Event::RedisConnected),
+Report::Away(cause) => events.emit(&Event::RedisAway { cause }),
+Report::Evicted(server) => events.note_once(DiagnosticKind::StoreEvicts, || format!(
+"Redis at {server} is short of memory and evicts keys. A client whose key is evicted gets its whole \
+limit again. Give Redis more memory, or set `maxmemory-policy` to `noeviction`.")),
+Report::Shared(pattern) => events.note_once(DiagnosticKind::QuotaShared, || format!(
+"Two layers or engines with one store have a cluster rule on `{pattern}` that Redis can't tell \
+apart, so they share its limit. Give the rules different names, or the same name if they are to share.")),
+}
     };
     Link::start(store, clock.clone(), report).map(Into::into)
 }
@@ -54,13 +63,13 @@ pub(super) fn health(link: &Link) -> (ClusterStatus, Option<String>) {
         use std::sync::atomic::Ordering::Relaxed;
 
         let status = ClusterStatus {
-            connected: link.health.is_connected(),
-            replicas: link.health.replicas.load(Relaxed),
-            calls: link.health.calls.load(Relaxed),
-            failures: link.health.failures.load(Relaxed),
-            local_decisions: link.health.local_decisions.load(Relaxed),
+            connected: link.nodes.is_connected(),
+            replicas: link.nodes.replicas.load(Relaxed),
+            calls: link.nodes.calls.load(Relaxed),
+            failures: link.nodes.failures.load(Relaxed),
+            local_decisions: link.nodes.local_decisions.load(Relaxed),
         };
-        (status, link.health.fault())
+        (status, link.nodes.fault())
     }
 }
 
@@ -68,7 +77,6 @@ pub(super) fn health(link: &Link) -> (ClusterStatus, Option<String>) {
 mod absent {
     use std::sync::Arc;
 
-    use crate::control::Rate;
     use crate::rule::{Identity, LimitSpec};
 
     pub(crate) enum Link {}
@@ -86,7 +94,7 @@ mod absent {
     }
 
     impl Cluster {
-        pub(crate) fn wrap<W>(_: Rate<W>, ledger: &Ledger) -> Rate<W> {
+        pub(crate) fn wrap<C>(_: C, ledger: &Ledger) -> C {
             match *ledger {}
         }
     }

@@ -25,6 +25,10 @@ pub enum DiagnosticKind {
     RuleStreamEnded,
     /// Redis is away, and cluster rules are decided locally.
     StoreUnreachable,
+    /// Redis has evicted keys for lack of memory, so clients may have got their limits again.
+    StoreEvicts,
+    /// Two engines with one store have unnamed cluster rules that share a limit.
+    QuotaShared,
     /// The state file could not be written the last time.
     StateNotSaved,
     /// A cluster rule has met a call that can't wait for Redis.

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use super::chain::{Chain, Gate, Step};
 use super::permits::{Claim, Permit};
-use super::queue::Grant;
+use super::queue::{Grant, SharingTerms};
 use super::relief::Relief;
 
 use crate::clock::Nanos;
 use crate::control::{
     Change, Context, Control, End, Notice, Request, Retry, Stage, Taken, Ticket, Usage, Verdict,
 };
-use crate::rule::Scarce;
 use crate::store::{Allowance, Batch, Loan, Loans, Lookup, Place, Spent, Table, Terms, Visit};
 
 /// For visits that no control asks the resource of.
@@ -32,24 +31,6 @@ pub(super) struct ControlGate<C: Control> {
     /// Whether an admitted request gets a [reservation](super::permits::Reservation).
     pub(super) follows_up: bool,
     pub(super) sharing: SharingTerms,
-}
-
-/// How a rule shares out its slots or turns.
-pub(super) struct SharingTerms {
-    pub(super) scarce: Option<Scarce>,
-    pub(super) max_wait: Nanos,
-    pub(super) ranks: bool,
-    pub(super) is_fair: bool,
-    pub(super) is_shadow: bool,
-    /// Each waiter has a reference to this.
-    pub(super) waiters: Arc<()>,
-}
-
-impl SharingTerms {
-    #[inline]
-    pub(super) fn is_plain(&self) -> bool {
-        self.max_wait == 0 && !self.ranks
-    }
 }
 
 /// Whether most of a thread's requests are for one allowance, and whether it may then borrow.
@@ -463,7 +444,7 @@ impl<C: Control> Gate for ControlGate<C> {
             locked.recall(|loan, _| uses.is_none() || !loan.holds_for(terms, now));
             self.control.release(locked.allowance, &mut locked.cx, ticket, end);
             if C::CAN_QUEUE && ticket.due > Stage::Started && !self.sharing.is_plain() {
-                Self::note_free_slot(claim, locked.allowance, now, end);
+                Self::note_free_slot((claim, ticket), locked.allowance, now, end);
             }
             self.serve(locked.allowance, &mut locked.cx);
             notice = locked.cx.notice;

@@ -1,6 +1,7 @@
 //! How any control's slots or turns are shared out when there are too few.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::runtime::Handle;
 
@@ -11,13 +12,15 @@ use super::queue::{
 };
 use super::shares::Shares;
 use super::upkeep::{Progress, Waiting};
-use crate::clock::Nanos;
-use crate::control::{Context, Control, End, Queueing, Request, Retry, Taken, Verdict};
+use crate::clock::{Nanos, SECOND};
+use crate::control::{
+    Context, Control, End, Queueing, Request, Retry, Stage, Taken, Ticket, Verdict,
+};
 use crate::rule::Scarce;
 use crate::store::{self, Allowance, Room, Spent};
 
-/// Without a `queue`, a request with favour still waits for so many slots to come free.
-const SLOTS_WORTH_WAITING_FOR: u64 = 40;
+/// Without a `queue`, a request with favour still waits this long for a slot.
+const WAIT_OF_THE_FAVOURED: Nanos = SECOND;
 const FAVOUR_WORTH_A_WAIT: f32 = 0.2;
 /// If it can't wait either, those that it outranks leave it one slot in so many.
 const SLOTS_FOR_ONE_LEFT: u64 = 10;
@@ -39,18 +42,15 @@ impl<C: Control> ControlGate<C> {
         allowance: &mut Allowance<C::State>,
         cx: &mut Context<'_>,
     ) -> (Verdict, Option<Joining>) {
-        if let Some(queue) =
-            allowance.extension_mut::<Queue>().filter(|it| it.latest.0 <= self.version)
-        {
-            queue.latest = (self.version, claim.limit);
-        }
         self.serve(allowance, cx);
         let (now, sharing) = (cx.now, &self.sharing);
         let (max_wait, usage) =
             if sharing.ranks { self.rank(claim, allowance, cx) } else { (sharing.max_wait, None) };
         cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.turns_time);
+        cx.queueing.waiters = allowance.extension::<Queue>().map_or(0, Queue::len) as u32;
         let verdict = self.control.check(allowance, cx);
         if !cx.request.may_wait
+            || cx.queueing.is_barred
             || sharing.is_shadow
             || max_wait == 0
             || now < allowance.held_until()
@@ -102,7 +102,7 @@ impl<C: Control> ControlGate<C> {
             && cx.queueing.favour >= FAVOUR_WORTH_A_WAIT
             && Handle::try_current().is_ok()
         {
-            max_wait = shares.time_for(SLOTS_WORTH_WAITING_FOR, cx.now);
+            max_wait = WAIT_OF_THE_FAVOURED;
         }
         (max_wait, sharing.is_fair.then(|| shares.usage(claim.tenant)))
     }
@@ -126,8 +126,8 @@ impl<C: Control> ControlGate<C> {
             queue.join(
                 position,
                 Waiter {
-                    version: self.version,
-                    limit,
+                    limit: (limit != self.limit || self.sharing.scarce == Some(Scarce::Turns))
+                        .then_some(limit),
                     cost,
                     tenant,
                     resource,
@@ -171,13 +171,18 @@ impl<C: Control> ControlGate<C> {
 
     #[inline(never)]
     pub(super) fn note_free_slot(
-        claim: &Claim,
+        (claim, ticket): (&Claim, Ticket),
         allowance: &mut Allowance<C::State>,
         now: Nanos,
         end: End,
     ) {
-        if let Some(shares) = allowance.extension_mut::<Shares>() {
-            shares.note_free_slot(now);
+        if let (Some(shares), End::Ran { rt, .. }) = (allowance.extension_mut::<Shares>(), end) {
+            // A slot that lasts beyond the response's head has the time at which it was taken.
+            let outlasts = ticket.due == Stage::Ended && ticket.value > 0;
+            shares.note_time_held(
+                claim.tenant,
+                if outlasts { now.saturating_sub(ticket.value) } else { rt },
+            );
         }
         // Callers may last through the queue, only to give up during the call.
         if let (End::Ran { outcome: None, .. }, Some(queue)) =
@@ -194,15 +199,19 @@ impl<C: Control> ControlGate<C> {
             && let Some(queue) = allowance.extension::<Queue>()
             && let Some((position, waiter)) = queue.first()
         {
-            let &Waiter { version, limit, cost, tenant, resource, since, .. } = waiter;
-            // A reload may have changed the limit since it joined.
-            let limit = if version < queue.latest.0 { queue.latest.1 } else { limit };
+            let &Waiter { limit, cost, tenant, resource, since, .. } = waiter;
+            let limit = limit.unwrap_or_else(|| self.sharing.amount_in_force.load(Relaxed));
             let since = since.max(allowance.held_until());
             let shares = allowance.extension::<Shares>();
             let favour = shares.map_or(0.0, |it| it.favour(it.rank(position.priority(), tenant)));
             let request =
                 &Request { may_wait: true, revocable: true, ..Request::new(cx.now, resource) };
-            let queueing = Queueing { since: Some(since), favour, ..Queueing::default() };
+            let queueing = Queueing {
+                since: Some(since),
+                favour,
+                waiters: queue.len() as u32,
+                ..Queueing::default()
+            };
             let mut cx = Context {
                 request,
                 limit,
@@ -213,17 +222,22 @@ impl<C: Control> ControlGate<C> {
                 history: cx.history,
                 ..*cx
             };
-            let verdict = match allowance.held_until() {
+            let mut verdict = match allowance.held_until() {
                 until if cx.now < until => Verdict::WaitUntil(until),
                 _ => self.control.check(allowance, &mut cx),
             };
             let grant =
-                (verdict == Verdict::Admit).then(|| match self.control.take(allowance, &mut cx) {
-                    Taken::Now(ticket) => {
-                        self.grant((position.priority(), tenant), ticket, allowance, &cx)
+                match (verdict == Verdict::Admit).then(|| self.control.take(allowance, &mut cx)) {
+                    Some(Taken::Now(ticket)) => {
+                        Some(self.grant((position.priority(), tenant), ticket, allowance, &cx))
                     }
-                    Taken::Later(_) => unreachable!("a control that queues answers at once"),
-                });
+                    // What it was to have from Redis has just gone to another.
+                    Some(Taken::Later(_)) => {
+                        verdict = Verdict::WaitUntil(cx.now + 1);
+                        None
+                    }
+                    None => None,
+                };
             let Some(queue) = allowance.extension_mut::<Queue>() else { return };
             if grant.is_none() {
                 let turn = if let Verdict::WaitUntil(turn) = verdict {

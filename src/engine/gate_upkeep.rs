@@ -2,10 +2,11 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::gate::{ControlGate, Locked, NO_RESOURCE};
 use super::permits::{Claim, Permit, Reservation};
-use super::queue::Queue;
+use super::queue::{Queue, SharingTerms};
 use super::relief::Relief;
 use super::upkeep::{Finding, Upkeep};
 use crate::clock::Nanos;
@@ -201,7 +202,12 @@ impl<C: Control> Upkeep for ControlGate<C> {
         Some((self.control.span(now)?, self.control.counting(now)?.most))
     }
 
+    fn sharing(&self) -> &SharingTerms {
+        &self.sharing
+    }
+
     fn hand_over(&self, next: &dyn Upkeep, now: Nanos) {
+        self.sharing.amount_in_force.store(next.sharing().amount, Relaxed);
         if let Some((own, next)) = self.rate(now).zip(next.rate(now))
             && is_too_coarse(own, next)
         {

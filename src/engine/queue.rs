@@ -3,18 +3,41 @@
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
 use crate::clock::Nanos;
 use crate::control::Ticket;
+use crate::rule::Scarce;
 use crate::store::Extension;
 use crate::sync::Mutex;
 
 /// The most waiters of one allowance, and of all the allowances of one rule.
 pub(super) const MAX_LENGTH: usize = 10_000;
 pub(super) const MAX_FOR_A_RULE: usize = 100_000;
+
+/// How a rule shares out its slots or turns.
+pub(super) struct SharingTerms {
+    pub(super) scarce: Option<Scarce>,
+    pub(super) max_wait: Nanos,
+    pub(super) ranks: bool,
+    pub(super) is_fair: bool,
+    pub(super) is_shadow: bool,
+    /// What the rule's own limit is for a waiter, and what that of its latest version is.
+    pub(super) amount: u64,
+    pub(super) amount_in_force: Arc<AtomicU64>,
+    /// Each waiter has a reference to this.
+    pub(super) waiters: Arc<()>,
+}
+
+impl SharingTerms {
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.max_wait == 0 && !self.ranks
+    }
+}
 
 /// The least comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,9 +62,8 @@ pub(super) struct Grant {
 
 /// The queue's side of a waiting request.
 pub(super) struct Waiter {
-    /// The version of the rule that the limit is from.
-    pub(super) version: u64,
-    pub(super) limit: u64,
+    /// Without one, it goes by the rule's own, which a reload may change while it waits.
+    pub(super) limit: Option<u64>,
     pub(super) cost: u64,
     pub(super) tenant: u32,
     pub(super) resource: usize,
@@ -74,8 +96,7 @@ pub(super) struct Queue {
     tenants: HashMap<u32, u64>,
     /// How long all the waiters' turns take.
     pub(super) turns_time: Nanos,
-    /// The rule's latest version that a request has come under, and that request's limit.
-    pub(super) latest: (u64, u64),
+
     joined: i64,
     /// Since when it has not been empty, and the highest priority that has gone without in that time.
     since: Nanos,

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::chain::Gate;
 use super::cluster::{Cluster, Ledger, NO_LINK};
-use super::gate::{ControlGate, SharingTerms};
+use super::gate::ControlGate;
+use super::queue::SharingTerms;
 use crate::clock::{Clock, Nanos, nanos};
 use crate::control::{
     Breaker, Control, Cpu, Deny, InFlight, Load, MeanRt, Pace, Rate, System, WarmUp,
 };
-use crate::rule::{Action, Fault, LimitSpec, Rule, Sharing, Signal, Window};
+use crate::rule::{Action, Fault, LimitSpec, MAX_AMOUNT, Rule, Sharing, Signal, Window};
 use crate::store::{Budget, Table};
 use crate::window::{Calendar, CalendarWindows, Expiry, Span, Windows};
 
@@ -74,12 +75,12 @@ let &LimitSpec {
             amount, period, ref cost, ref window, pace, burst, warm_up, only_failures: _, cluster: _,
             named_amount: _, tiers: _, tier_by: _, lock_out: _, relate: _,
         } = spec;
-        let Some(length) = period else { return Ok(self.run(InFlight)) };
+        let Some(length) = period else { return self.shared(spec, InFlight, |it| self.run(it)) };
         let (period, warm_up) = (nanos(length), warm_up.map(nanos));
         if spec.is_paced() {
             let mut pace = Pace::new((amount, most(spec)), period, pace.map_or(0, nanos), burst);
             pace.is_priced = cost.is_some();
-            return Ok(self.warm_up(pace, period, warm_up));
+            return self.shared(spec, pace, |pace| self.warm_up(pace, period, warm_up));
         }
         if let Some(calendar) = window.calendar(length)? {
             return self.rate(spec, self.windows_of(calendar), |rate| self.run(rate));
@@ -102,10 +103,20 @@ let &LimitSpec {
         local: impl FnOnce(Rate<W>) -> Arc<dyn Gate>,
     ) -> Result<Arc<dyn Gate>, Fault> {
         let rate = Rate { windows, most: most(spec), only_failures: spec.only_failures };
+        self.shared(spec, rate, local)
+    }
+
+    /// Keeps the control's allowances in Redis, if the rule says so.
+    fn shared<C: Control>(
+        &self,
+        spec: &LimitSpec,
+        control: C,
+        local: impl FnOnce(C) -> Arc<dyn Gate>,
+    ) -> Result<Arc<dyn Gate>, Fault> {
         match self.ledger {
-            Some(ledger) => Ok(self.run(Cluster::wrap(rate, ledger))),
+            Some(ledger) => Ok(self.run(Cluster::wrap(control, ledger))),
             None if spec.cluster => Err(Fault::new("cluster", NO_LINK)),
-            None => Ok(local(rate)),
+            None => Ok(local(control)),
         }
     }
 
@@ -125,12 +136,18 @@ let &LimitSpec {
         let limit = self.rule.limit();
         let lock_out = limit.and_then(|limit| limit.lock_out).map(nanos);
         let Sharing { queue, fair, priority: _ } = &self.rule.scope.sharing;
+        let amount =
+            if self.rule.is_shadow() { MAX_AMOUNT } else { self.rule.amount().unwrap_or(0) };
         let sharing = SharingTerms {
             scarce: self.rule.scarce(),
             max_wait: queue.or(limit.and_then(|limit| limit.pace)).map_or(0, nanos),
             ranks: self.rule.scope.sharing.ranks_requests(),
             is_fair: fair.is_some(),
             is_shadow: self.rule.is_shadow(),
+            amount,
+            amount_in_force: self
+                .earlier
+                .map_or_else(|| Arc::new(amount.into()), |it| it.sharing().amount_in_force.clone()),
             waiters: Arc::default(),
         };
         Arc::new(ControlGate {

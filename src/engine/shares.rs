@@ -9,7 +9,9 @@ use crate::store::Extension;
 
 /// Usage is kept in two rows of counters that tenants share, so it takes no memory for each.
 const COUNTERS: usize = 256;
-const HALF_LIFE_IN_ADMISSIONS: u32 = 512;
+const HALF_LIFE_IN_ADDITIONS: u32 = 1024;
+/// Holding a slot for the mean time counts for as much as so many admissions.
+const TIME_IN_ADMISSIONS: f32 = 4.0;
 /// How far the level rises for an admission within the limit, and falls for one beyond it. Those
 /// with favour can so take about 15 parts in 16 before they lose it.
 const LEVEL_STEPS: (f32, f32) = (16.0 / 512.0, 1.0 / 512.0);
@@ -24,16 +26,16 @@ pub(super) struct Shares {
     /// The best and the worst rank that have come lately, and when.
     best: Option<(f32, Nanos)>,
     worst: (f32, Nanos),
-    /// The mean time from one slot coming free to the next.
-    gap: Nanos,
-    freed_at: Option<Nanos>,
+
     admitted_at: Nanos,
 }
 
 struct Usage {
     counters: [[f32; COUNTERS]; 2],
     greatest: f32,
-    admissions: u32,
+    additions: u32,
+    /// For which a slot is held.
+    mean_time: f32,
 }
 
 impl Extension for Shares {
@@ -61,10 +63,10 @@ impl Usage {
         for (row, at) in self.counters.iter_mut().zip(counters_of(tenant)) {
             row[at] = row[at].max(usage);
         }
-        (self.greatest, self.admissions) = (self.greatest.max(usage), self.admissions + 1);
-        if self.admissions == HALF_LIFE_IN_ADMISSIONS {
+        (self.greatest, self.additions) = (self.greatest.max(usage), self.additions + 1);
+        if self.additions == HALF_LIFE_IN_ADDITIONS {
             self.counters.as_flattened_mut().iter_mut().for_each(|it| *it /= 2.0);
-            (self.greatest, self.admissions) = (self.greatest / 2.0, 0);
+            (self.greatest, self.additions) = (self.greatest / 2.0, 0);
         }
     }
 }
@@ -107,22 +109,24 @@ impl Shares {
             false => self.level.max(rank.min(self.level.max(rank - 2.0) + LEVEL_STEPS.0)),
         };
         if let Some((tenant, cost)) = tenant {
-            let new =
-                || Usage { counters: [[0.0; COUNTERS]; 2], greatest: 0.0, admissions: 0 }.into();
+            let new = || {
+                Usage {
+                    counters: [[0.0; COUNTERS]; 2],
+                    greatest: 0.0,
+                    additions: 0,
+                    mean_time: 0.0,
+                }
+                .into()
+            };
             self.usage.get_or_insert_with(new).add(tenant, cost as f32);
         }
         self.admitted_at = now;
     }
 
-    pub(super) fn note_free_slot(&mut self, now: Nanos) {
-        if let Some(last) = self.freed_at.replace(now) {
-            self.gap = (15 * self.gap + now.saturating_sub(last).min(SECOND)) / 16;
-        }
-    }
-
-    /// How long so many slots should take to come free. It is zero while none has lately.
-    pub(super) fn time_for(&self, slots: u64, now: Nanos) -> Nanos {
-        let time = (slots * self.gap).min(SECOND);
-        if self.freed_at.is_some_and(|then| now < then + time) { time } else { 0 }
+    /// A tenant with few but slow calls can hold all the slots.
+    pub(super) fn note_time_held(&mut self, tenant: u32, time: Nanos) {
+        let Some(usage) = &mut self.usage else { return };
+        usage.mean_time += (time as f32 - usage.mean_time) / 64.0;
+        usage.add(tenant, TIME_IN_ADMISSIONS * time as f32 / usage.mean_time.max(1.0));
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::permits::{Claim, Permit, Queued, Reservation};
-use super::queue::Grant;
+use super::queue::{Grant, SharingTerms};
 use crate::clock::Nanos;
 use crate::control::{Change, Course, Inquiry, RemoteStatus, Request, Retry, Status};
 #[cfg(feature = "state")]
@@ -34,7 +34,9 @@ pub(super) trait Upkeep: Send + Sync {
     /// For a rate in a window: that, and the highest limit of any tier.
     fn rate(&self, now: Nanos) -> Option<(Span, u64)>;
 
-    /// Fits the table to the rule's next version.
+    fn sharing(&self) -> &SharingTerms;
+
+    /// Fits the table and its waiters to the rule's next version.
     fn hand_over(&self, next: &dyn Upkeep, now: Nanos);
 
     /// For the rule's next version to take over.

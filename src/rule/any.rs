@@ -207,6 +207,12 @@ impl Rule {
         let takes_by = !matches!(self.action, Action::Deny(()) | Action::System(_));
         self.scope.validate(self.keys(), &patterns, takes_by)?;
         self.scope.sharing.validate(self.scarce())?;
+        let locks_out = self.limit().is_some_and(|it| it.lock_out.is_some());
+        require(
+            !locks_out || self.scope.sharing.queue.is_none(),
+            "queue",
+            "can't be combined with `lock_out`",
+        )?;
         if self.scope.obey_retry_after.is_some() {
             let by_resource = self.by().is_some_and(|by| by.parts().contains(&Key::Resource));
             let problem =

@@ -32,7 +32,7 @@ pub(crate) struct Shape<'a> {
 /// What its allowances mean. A rule that changes this keeps only its counters.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Algorithm {
-    is_paced: bool,
+    pub(crate) is_paced: bool,
     counts_slow_calls: bool,
     counts_streak: bool,
     signal: Option<Discriminant<Signal>>,

@@ -185,7 +185,7 @@ impl Limit {
         self
     }
 
-    /// Makes the rate one quota for all the processes that use the same Redis and namespace.
+    /// Makes this one limit for all the processes that use the same Redis and namespace.
     ///
     /// This needs the `redis` feature, and a store on the builder.
     pub fn cluster(mut self) -> Self {

@@ -100,10 +100,16 @@ impl LimitSpec {
             fields.iter().try_for_each(|&(field, set)| require(!set, field, problem))
         };
 
+        if *cluster {
+            let others = [
+                ("warm_up", warm_up.is_some()),
+                ("window", matches!(window.kind, Window::Sentinel { .. })),
+                ("relate", relate.is_some()),
+            ];
+            forbid(&others, "can't be combined with `cluster`")?;
+        }
         let Some(period) = *period else {
-            let of_rates =
-                [&windowed[..], &shaped, &[("cost", cost.is_some()), ("cluster", *cluster)]]
-                    .concat();
+            let of_rates = [&windowed[..], &shaped, &[("cost", cost.is_some())]].concat();
             return forbid(&of_rates, "needs a rate, not a limit in flight");
         };
         time("rate", period, SHORTEST)?;
@@ -121,13 +127,6 @@ impl LimitSpec {
         )?;
         if self.is_paced() {
             forbid(&windowed, "can't be combined with `pace` or `burst`")?;
-        }
-        if *cluster {
-            let others = [
-                ("window", matches!(window.kind, Window::Sentinel { .. })),
-                ("relate", relate.is_some()),
-            ];
-            forbid(&[&shaped[..], &others].concat(), "can't be combined with `cluster`")?;
         }
         if relate.is_some() {
             forbid(&shaped, "can't be combined with `relate`")?;

@@ -104,7 +104,7 @@ macro_rules! sharing_settings {
             }
 
             /// When slots or paced turns are short, serves first the values of `key` that have had
-            /// least lately, so that one tenant can't crowd out the others. Priority goes before it.
+            /// least of them lately, so that one tenant can't crowd out the others. Priority goes before it.
             pub fn fair(mut self, key: $crate::rule::Key) -> Self {
                 self.scope.sharing.fair = Some(key);
                 self

@@ -9,40 +9,32 @@ use tokio::net::{TcpListener, TcpStream};
 use tower_sentinel::{DiagnosticKind, Fallback, Limit, RedisStore, Sentinel};
 
 use crate::server::Server;
-use crate::{admitted, connected, engine, eventually, store};
+use crate::{admitted, connected, engine, eventually, replicas, store};
 
 /// How many of `calls` are admitted, none of which may wait.
-fn admitted_at_once(sentinel: &Sentinel, calls: usize) -> usize {
+pub(crate) fn admitted_at_once(sentinel: &Sentinel, calls: usize) -> usize {
     let decide = |_| sentinel.call("api").enter_async().now_or_never().expect("it waited");
     (0..calls).flat_map(decide).count()
 }
 
-fn is_reported(sentinel: &Sentinel) -> bool {
+pub(crate) fn is_reported(sentinel: &Sentinel) -> bool {
     sentinel.diagnostics().iter().any(|it| it.kind == DiagnosticKind::StoreUnreachable)
 }
 
-async fn three_replicas(store: &RedisStore) -> [Sentinel; 3] {
-    let replicas = [(); 3].map(|()| engine(Limit::per_hour(30).cluster(), store.clone()));
-    eventually("they saw each other", || {
-        replicas
-            .iter()
-            .flat_map(Sentinel::cluster_status)
-            .all(|it| it.connected && it.replicas == 3)
-    })
-    .await;
-    replicas
+async fn three_replicas(store: impl Fn() -> RedisStore) -> [Sentinel; 3] {
+    replicas(Limit::per_hour(30), store).await
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn when_redis_stops_a_replica_enforces_what_is_left_of_its_share_and_then_goes_back() {
+async fn when_redis_stops_a_replica_takes_its_share_of_what_was_left_and_then_goes_back() {
     let mut server = Server::new();
-    let [a, b, _c] = three_replicas(&store(&server.url())).await;
+    let [a, b, _c] = three_replicas(|| store(&server.url())).await;
     assert_eq!(admitted(&a, "", 4).await, 4);
 
     server.stop();
     assert_eq!(admitted(&a, "", 1).await, 1);
-    assert_eq!(admitted_at_once(&a, 20), 5);
+    assert_eq!(admitted_at_once(&a, 20), (30 - 4) / 3 - 1);
     let status = a.cluster_status().unwrap();
     assert!(!status.connected && status.failures > 0 && is_reported(&a));
     assert_eq!(status.local_decisions, 21);
@@ -52,16 +44,18 @@ async fn when_redis_stops_a_replica_enforces_what_is_left_of_its_share_and_then_
     connected(&a).await;
     connected(&b).await;
     assert!(!is_reported(&a));
-    // The server kept nothing, so the replicas share a whole quota again.
-    assert_eq!(admitted(&b, "", 25).await, 25);
-    assert_eq!(admitted(&a, "", 25).await, 5);
+    // The server has lost the first four, and is told of the next eight.
+    eventually("it was told", || !server.allowances().is_empty()).await;
+    assert_eq!(admitted(&b, "", 25).await, 22);
+    assert_eq!(admitted(&a, "", 25).await, 0);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn when_redis_freezes_only_the_first_requests_wait() {
     let server = Server::new();
-    let [a, _b, _c] = three_replicas(&store(&server.url()).deadline(Duration::from_secs(1))).await;
+    let [a, _b, _c] =
+        three_replicas(|| store(&server.url()).deadline(Duration::from_secs(1))).await;
 
     server.signal("-STOP");
     let first = join_all((0..25).map(|_| a.call("api").enter_async())).await;
@@ -71,7 +65,9 @@ async fn when_redis_freezes_only_the_first_requests_wait() {
 
     server.signal("-CONT");
     connected(&a).await;
-    assert_eq!(admitted(&a, "", 1).await, 1);
+    // Redis has now run the call that was given up, and that is not counted twice.
+    a.allowance("*").peek().await.unwrap();
+    assert_eq!(admitted(&a, "", 30).await, 20);
 }
 
 #[tokio::test]
@@ -129,12 +125,13 @@ async fn after_a_script_flush_the_next_request_is_counted_once() {
 }
 
 /// An address of `server` at which each reply comes `delay` late.
-async fn far_from(server: &Server, delay: Duration) -> String {
+pub(crate) async fn far_from(server: &Server, delay: Duration) -> String {
     let (listener, port) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), server.port);
     let url = format!("redis://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
             let server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            [&client, &server].iter().for_each(|it| it.set_nodelay(true).unwrap());
             let (mut calls, mut client) = client.into_split();
             let (mut replies, mut server) = server.into_split();
             tokio::spawn(async move { tokio::io::copy(&mut calls, &mut server).await });
@@ -152,7 +149,7 @@ async fn far_from(server: &Server, delay: Duration) -> String {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_request_that_runs_out_of_time_behind_another_call_starts_a_fault() {
+async fn a_request_that_runs_out_of_time_behind_another_call_counts_as_a_failure() {
     let server = Server::new();
     let limit = Limit::per_hour(10).cluster();
     let near = engine(limit.clone(), store(&server.url()));
@@ -192,7 +189,7 @@ fn an_engine_that_outlives_its_runtime_reports_a_fault_and_stops_waiting() {
 #[ignore = "needs redis-server"]
 async fn a_fault_does_not_reopen_a_quota_that_was_seen_spent() {
     let mut server = Server::new();
-    let [a, b, _c] = three_replicas(&store(&server.url())).await;
+    let [a, b, _c] = three_replicas(|| store(&server.url())).await;
     assert_eq!((admitted(&a, "", 40).await, admitted(&b, "", 1).await), (30, 0));
 
     server.stop();

@@ -2,8 +2,11 @@
 
 #![cfg(feature = "redis")]
 
+mod chaos;
 mod faults;
+mod kinds;
 mod operators;
+mod pauses;
 mod quota;
 mod released;
 mod replica;
@@ -14,13 +17,31 @@ mod topology;
 
 use std::time::Duration;
 
-use tower_sentinel::{IntoRules, Outcome, RedisStore, Sentinel};
+use tower_sentinel::{IntoRules, Limit, Outcome, RedisStore, Sentinel};
 
 /// Long enough that a busy test machine is never taken for a fault.
 const PATIENT: Duration = Duration::from_secs(10);
 
 fn store(url: &str) -> RedisStore {
     RedisStore::new(url, "test").unwrap().deadline(PATIENT)
+}
+
+/// With the default deadlines.
+fn usual_store(url: &str) -> RedisStore {
+    RedisStore::new(url, "test").unwrap()
+}
+
+/// Replicas that know of each other.
+async fn replicas<const N: usize>(limit: Limit, store: impl Fn() -> RedisStore) -> [Sentinel; N] {
+    let replicas = [(); N].map(|()| engine(limit.clone().cluster(), store()));
+    eventually("they saw each other", || {
+        replicas
+            .iter()
+            .flat_map(Sentinel::cluster_status)
+            .all(|it| it.connected && it.replicas as usize == N)
+    })
+    .await;
+    replicas
 }
 
 fn engine(rules: impl IntoRules, store: RedisStore) -> Sentinel {

@@ -7,18 +7,66 @@ use tower_sentinel::{Limit, ManualClock, Sentinel, Window};
 
 use crate::server::Server;
 
-const SOURCE: &str = include_str!("../../src/cluster/spend.lua");
+const SOURCE: &str = concat!(
+    include_str!("../../src/cluster/lua/allowance.lua"),
+    include_str!("../../src/cluster/lua/window.lua"),
+    include_str!("../../src/cluster/lua/bucket.lua"),
+    include_str!("../../src/cluster/lua/slots.lua"),
+    include_str!("../../src/cluster/lua/spread.lua"),
+    include_str!("../../src/cluster/lua/calls.lua"),
+);
+
+type Detail = (&'static str, u64, u64);
+
+struct Script(redis::Script, redis::Connection);
+
+impl Script {
+    /// Redis's clock can't be set, so the time comes from a key, and nothing expires meanwhile.
+    fn on(server: &Server) -> Self {
+        let (clock, expiry) = ("redis.call('TIME')", "'PX', ");
+        assert!(SOURCE.contains(clock) && SOURCE.contains(expiry));
+        let source = SOURCE
+            .replace(clock, "{ 0, redis.call('GET', 'now') }")
+            .replace(expiry, "'PX', 600000 or ");
+        Self(redis::Script::new(&source), server.connection())
+    }
+
+    /// Returns what was granted, and when that was counted. `terms` are a limit, a period and a bucket.
+    fn call(
+        &mut self,
+        now: u64,
+        keys: [&str; 2],
+        (kind, terms): (&str, [u64; 3]),
+        needed: u64,
+        details: &[Detail],
+    ) -> (u64, u64) {
+        redis::cmd("SET").arg("now").arg(now).exec(&mut self.1).unwrap();
+        let places = [2, 9, 8 + 3 * details.len() as u32].map(u32::to_be_bytes);
+        let record =
+            [&[1, 0, 0, 1], places.as_flattened(), &(needed as f64).to_be_bytes()].concat();
+        let reply = self
+            .0
+            .key(&keys)
+            .arg(record)
+            .arg((kind, &terms, 0, 0, 1))
+            .arg(details)
+            .invoke(&mut self.1);
+        match reply.unwrap() {
+            (redis::Value::Int(_), redis::Value::BulkString(_)) => (needed, now),
+            (_, reply) => {
+                let (granted, counted_at, _, _): (_, _, Vec<u8>, bool) =
+                    redis::from_redis_value(reply).unwrap();
+                (granted, counted_at)
+            }
+        }
+    }
+}
 
 #[test]
 #[ignore = "needs redis-server"]
 fn the_script_and_the_local_window_decide_alike() {
-    // Redis's clock can't be set, so the time comes from a key, and nothing expires meanwhile.
-    let (clock, expiry) = ("redis.call('TIME')", "string.format('%.0f', lifetime)");
-    assert!(SOURCE.contains(clock) && SOURCE.contains(expiry));
-    let script = SOURCE.replace(clock, "{ 0, redis.call('GET', 'now') }").replace(expiry, "600000");
-    let script = redis::Script::new(&script);
     let server = Server::new();
-    let mut redis = server.connection();
+    let mut script = Script::on(&server);
 
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -33,13 +81,14 @@ fn the_script_and_the_local_window_decide_alike() {
             now += random.u64(0..=gaps[step % 7 % 4]);
             let cost = if step % 5 == 0 { random.u32(1..=limit) } else { 1 };
             clock.set(Duration::from_micros(now));
-            redis::cmd("SET").arg("now").arg(now).exec(&mut redis).unwrap();
 
-            let arguments = (limit, period, period / 25, 0, cost, cost, 0);
-            let (_, granted, _, _): (u64, u32, u64, Vec<u8>) =
-                script.key(seed).key("call").arg(arguments).invoke(&mut redis).unwrap();
+            // With a detail, a call takes the long way through the script.
+            let details = &[("least", cost.into(), 0)][..random.usize(..2)];
+            let terms = ("window", [limit.into(), period, period / 25]);
+            let (granted, _) =
+                script.call(now, [&seed.to_string(), "call"], terms, cost.into(), details);
             let passes = local.call("api").cost(cost).enter().is_ok();
-            assert_eq!(granted, if passes { cost } else { 0 }, "seed {seed}, step {step}");
+            assert_eq!(granted, if passes { cost.into() } else { 0 }, "seed {seed}, step {step}");
             admitted += usize::from(passes);
         }
         assert!((1..500).contains(&admitted), "seed {seed} tested only one answer");
@@ -49,26 +98,56 @@ fn the_script_and_the_local_window_decide_alike() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_call_that_is_sent_again_gives_back_once() {
-    let (script, server) = (redis::Script::new(SOURCE), Server::new());
-    let call = |id: &str, needed: u32, given_back: &[u64]| -> (u64, u32, u64, Vec<u8>) {
-        let arguments = (5, 3_600_000_000u64, 144_000_000, 0, needed.min(1), needed, 0, given_back);
-        script.key("allowance").key(id).arg(arguments).invoke(&mut server.connection()).unwrap()
+    let server = Server::new();
+    let (mut script, terms) = (Script::on(&server), ("window", [5, 3_600_000_000, 144_000_000]));
+    let mut call = |id, needed, details: &[Detail]| {
+        script.call(1 << 50, ["allowance", id], terms, needed, details)
     };
 
-    let (_, granted, counted_at, _) = call("first", 5, &[]);
+    let (granted, counted_at) = call("first", 5, &[]);
     assert_eq!(granted, 5);
-    call("second", 0, &[counted_at, 1]);
-    call("second", 0, &[counted_at, 1]);
-    assert_eq!(call("third", 5, &[]).1, 1);
+    for _ in 0..2 {
+        call("second", 0, &[("updates", 0, 0), ("give back", 1, counted_at)]);
+    }
+    assert_eq!(call("third", 5, &[("least", 1, 0)]).0, 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_script_and_the_local_token_bucket_decide_alike() {
+    let server = Server::new();
+    let mut script = Script::on(&server);
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (limit, each, size) =
+            (random.u64(1..50), 10 * random.u64(1..100_000), random.u64(1..20));
+        let (clock, rule) = (
+            ManualClock::new(),
+            Limit::rate(limit, Duration::from_micros(limit * each)).burst(size),
+        );
+        let local = Sentinel::builder(rule).clock(clock.clone()).build().unwrap();
+        let (mut now, mut admitted) = (1_800_000_000_000_000, 0);
+        for step in 0..300 {
+            // The script allows a microsecond for rounding, so times keep clear of that.
+            now += 10 * random.u64(0..=each / 10 * if step % 50 == 0 { 30 } else { 1 });
+            clock.set(Duration::from_micros(now));
+            let (cost, terms) =
+                (random.u64(1..=size.min(3)), ("bucket", [limit, limit * each, size * each]));
+            let (granted, _) =
+                script.call(now, [&seed.to_string(), "call"], terms, cost, &[("least", cost, 0)]);
+            let passes = local.call("api").cost(cost as u32).enter().is_ok();
+            assert_eq!(granted, if passes { cost } else { 0 }, "seed {seed}, step {step}");
+            admitted += usize::from(passes);
+        }
+        assert!((1..300).contains(&admitted), "seed {seed} tested only one answer");
+    }
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn the_script_and_the_local_window_owe_and_forgive_alike() {
-    let (clock, expiry) = ("redis.call('TIME')", "string.format('%.0f', lifetime)");
-    let script = SOURCE.replace(clock, "{ 0, redis.call('GET', 'now') }").replace(expiry, "600000");
-    let (script, server) = (redis::Script::new(&script), Server::new());
-    let mut redis = server.connection();
+    let server = Server::new();
+    let mut script = Script::on(&server);
 
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -83,7 +162,6 @@ fn the_script_and_the_local_window_owe_and_forgive_alike() {
         for step in 0..500 {
             now += random.u64(0..period / 4);
             clock.set(Duration::from_micros(now));
-            redis::cmd("SET").arg("now").arg(now).exec(&mut redis).unwrap();
 
             let amount = random.u64(0..3 * limit);
             let errand = match random.u8(..40) {
@@ -101,16 +179,20 @@ fn the_script_and_the_local_window_owe_and_forgive_alike() {
             };
             let boundaries = (0..5)
                 .filter(|_| is_calendar)
-                .map(|at| ("boundary", (now / period + at - 1) * period));
+                .map(|at| ("boundary", (now / period + at - 1) * period, 0));
             let cost = random.u64(1..=limit.div_ceil(3));
-            let arguments =
-                (limit, period, period / 25, 0, cost, cost, 0, Vec::from_iter(boundaries), errand);
-            let (_, granted, _, _): (u64, u64, u64, Vec<u8>) = script
-                .key(seed)
-                .key(format!("call {seed} {step}"))
-                .arg(arguments)
-                .invoke(&mut redis)
-                .unwrap();
+            let updates = errand
+                .into_iter()
+                .flat_map(|(word, number)| [("updates", 0, 0), (word, number, 0)]);
+            let (details, id): (Vec<_>, _) =
+                (boundaries.chain(updates).collect(), format!("call {seed} {step}"));
+            let (granted, _) = script.call(
+                now,
+                [&seed.to_string(), &id],
+                ("window", [limit, period, period / 25]),
+                cost,
+                &details,
+            );
             let passes = local.call("api").number("tokens", cost).enter().is_ok();
             assert_eq!(granted, if passes { cost } else { 0 }, "seed {seed}, step {step}");
             admitted += usize::from(passes);

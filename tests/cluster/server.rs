@@ -31,13 +31,27 @@ impl Server {
         server
     }
 
+    /// A sentinel that watches `primary` under the name `main`, and is quick to replace it.
+    pub(crate) fn sentinel(primary: &Self, quorum: u32) -> Self {
+        let mut server = Self::stopped(&["--sentinel"]);
+        let settings = format!(
+            "sentinel monitor main 127.0.0.1 {} {quorum}\nsentinel down-after-milliseconds main 1500\nsentinel failover-timeout main 3000\n",
+            primary.port
+        );
+        std::fs::write(server.folder.path().join("redis.conf"), settings).unwrap();
+        server.start();
+        server
+    }
+
     pub(crate) fn new() -> Self {
         Self::with(&[])
     }
 
     pub(crate) fn start(&mut self) {
         let program = env::var("REDIS_SERVER").unwrap_or("redis-server".into());
+        let settings = Some(self.folder.path().join("redis.conf")).filter(|it| it.exists());
         let process = Command::new(&program)
+            .args(settings)
             .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
             .args(&self.arguments)
             .current_dir(&self.folder)
@@ -56,6 +70,13 @@ impl Server {
             process.kill().unwrap();
             process.wait().unwrap();
         }
+    }
+
+    /// Freezes the server for a time.
+    pub(crate) async fn pause(&self, millis: u64) {
+        self.signal("-STOP");
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        self.signal("-CONT");
     }
 
     pub(crate) fn signal(&self, signal: &str) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tower_sentinel::{Key, Limit, RedisStore, Sentinel};
 
+use crate::faults::is_reported;
 use crate::server::{Server, free_port};
 use crate::{PATIENT, admitted, connected, engine, eventually, store};
 
@@ -29,7 +30,7 @@ fn node() -> (Server, u16) {
     (Server::with(&[&cluster[..], &["--repl-diskless-sync-delay", "0"]].concat()), bus)
 }
 
-async fn in_step(replica: &Server, primary: &Server) {
+pub(crate) async fn in_step(replica: &Server, primary: &Server) {
     eventually("the replica caught up", || {
         replica.run::<String>("INFO replication").contains("master_link_status:up")
             && replica.allowances().len() == primary.allowances().len()
@@ -37,7 +38,7 @@ async fn in_step(replica: &Server, primary: &Server) {
     .await;
 }
 
-async fn three_primaries() -> Vec<(Server, u16)> {
+pub(crate) async fn three_primaries() -> Vec<(Server, u16)> {
     let nodes = vec![node(), node(), node()];
     for ((node, _), slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
         node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
@@ -120,6 +121,129 @@ async fn a_cluster_is_found_again_after_the_only_node_that_was_named_has_gone() 
     connected(&sentinel).await;
     admitted_for_each(&sentinel, 1).await;
     assert!(!nodes[3].0.allowances().is_empty());
+}
+
+fn local_decisions(sentinel: &Sentinel) -> u64 {
+    sentinel.cluster_status().unwrap().local_decisions
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn only_the_keys_of_a_node_that_is_away_are_decided_locally() {
+    for signal in ["-STOP", "-KILL"] {
+        let nodes = three_primaries().await;
+        let start = || {
+            let store = RedisStore::cluster(nodes.iter().map(|(node, _)| node.url()), "test");
+            engine(Limit::per_hour(5).by(Key::named("user")).cluster(), store.unwrap())
+        };
+        let early = start();
+        assert_eq!(admitted_for_each(&early, 1).await, [1; 30]);
+        let its_keys = nodes[0].0.allowances().len() as u64;
+
+        nodes[0].0.signal(signal);
+        // The first node that this one names is away from the start.
+        for sentinel in [early, start()] {
+            assert_eq!(admitted_for_each(&sentinel, 1).await, [1; 30]);
+            assert!(local_decisions(&sentinel) == its_keys && is_reported(&sentinel), "{signal}");
+        }
+    }
+}
+
+/// Moves a slot in its three steps, and gives `between` a turn after each.
+pub(crate) async fn migrate(slot: u16, from: &Server, to: &Server, mut between: impl AsyncFnMut()) {
+    let [source, target] = [from, to].map(|it| it.run::<String>("CLUSTER MYID"));
+    to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {source}"));
+    from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {target}"));
+    between().await;
+    while let Some(key) = from.run::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).pop()
+    {
+        from.run::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
+        between().await;
+    }
+    for node in [to, from] {
+        node.run::<()>(&format!("CLUSTER SETSLOT {slot} NODE {target}"));
+    }
+    between().await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_slot_that_migrates_causes_no_fault_and_keeps_its_counts() {
+    let nodes = three_primaries().await;
+    let store = RedisStore::cluster([nodes[0].0.url()], "test").unwrap();
+    let sentinel = engine(Limit::per_hour(10).by(Key::named("user")).name("rule").cluster(), store);
+    let mut passed = admitted(&sentinel, "ann", 1).await;
+
+    let at = nodes.iter().position(|(node, _)| !node.allowances().is_empty()).unwrap();
+    let (from, to) = (&nodes[at].0, &nodes[(at + 1) % 3].0);
+    let slot = from.run(&format!("CLUSTER KEYSLOT {}", from.allowances()[0]));
+    migrate(slot, from, to, async || passed += admitted(&sentinel, "ann", 1).await).await;
+    assert_eq!((passed, admitted(&sentinel, "ann", 9).await), (5, 5));
+    assert_eq!(sentinel.cluster_status().unwrap().failures, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn one_address_that_takes_only_one_slot_at_a_time_works() {
+    let (node, _) = node();
+    node.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    eventually("it was up", || node.run::<String>("CLUSTER INFO").contains("cluster_state:ok"))
+        .await;
+    let sentinel = engine(Limit::per_hour(2).by(Key::named("user")).cluster(), store(&node.url()));
+    let calls = (0..30).map(async |user: u32| admitted(&sentinel, &user.to_string(), 3).await);
+    assert_eq!(futures_util::future::join_all(calls).await, [2; 30]);
+    assert_eq!(local_decisions(&sentinel), 0);
+}
+
+/// A primary, its replica, and sentinels that know of both and of each other.
+pub(crate) async fn watched_pair(arguments: &[&str]) -> ([Server; 2], [Server; 3]) {
+    let arguments = [arguments, &["--repl-diskless-sync-delay", "0"]].concat();
+    let primary = Server::with(&arguments);
+    let replica = Server::with(
+        &[&arguments[..], &["--replicaof", "127.0.0.1", &primary.port.to_string()]].concat(),
+    );
+    in_step(&replica, &primary).await;
+    let sentinels = [(); 3].map(|()| Server::sentinel(&primary, 2));
+    eventually("the sentinels met", || {
+        sentinels
+            .iter()
+            .all(|it| it.run::<String>("INFO sentinel").contains("slaves=1,sentinels=3"))
+    })
+    .await;
+    ([primary, replica], sentinels)
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis_sentinel_leads_to_the_next_primary_even_if_one_sentinel_is_frozen() {
+    let ([mut primary, replica], sentinels) = watched_pair(&[]).await;
+    sentinels[0].signal("-STOP");
+    let start = || {
+        let store = RedisStore::sentinel(sentinels.iter().map(Server::url), "redis://main", "test");
+        engine(Limit::per_hour(10).name("rule").cluster(), store.unwrap())
+    };
+    let a = start();
+    assert_eq!((admitted(&a, "", 4).await, local_decisions(&a)), (4, 0));
+    in_step(&replica, &primary).await;
+
+    primary.stop();
+    assert_eq!((admitted(&a, "", 2).await, local_decisions(&a)), (2, 2));
+    connected(&a).await;
+    assert_eq!(a.allowance("rule").peek().await.unwrap().used, 6);
+    assert_eq!(admitted(&start(), "", 9).await, 4);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_primary_that_sentinel_does_not_know_is_reported() {
+    let primary = Server::new();
+    let sentinel = Server::sentinel(&primary, 1);
+    let store = RedisStore::sentinel([sentinel.url()], "redis://other", "test").unwrap();
+    let engine = engine(Limit::per_hour(10).cluster(), store);
+    eventually("it was reported", || {
+        engine.diagnostics().iter().any(|it| it.message.contains("name not found"))
+    })
+    .await;
 }
 
 /// One address that leads to whichever server is the primary, as hosted services provide.

@@ -36,6 +36,27 @@ async fn handle([before, spin, after]: Handler, clock: &ManualClock, timers: Tim
     pause(after).await;
 }
 
+/// When the call was sent, and its time unless it was refused.
+async fn call(
+    Guarded { sentinel, clock }: Guarded,
+    handler: Handler,
+    timers: Timers,
+    sent: Duration,
+) -> (Duration, Option<f64>) {
+    let route = format!("{handler:?}");
+    let call =
+        sentinel.call(&route).run_with(handle(handler, &clock, timers), |()| Outcome::Success);
+    (sent, call.await.ok().map(|()| (clock.now() - sent).as_secs_f64()))
+}
+
+/// If all the calls wait for timers, moves on to the first of those, or to the `next` arrival.
+fn skip_idle_time(clock: &ManualClock, timers: &Timers, calls: usize, next: Duration) {
+    let timers = timers.lock().unwrap();
+    if calls == timers.len() {
+        clock.set(timers.iter().map(|(time, _)| *time).fold(next, Duration::min).max(clock.now()));
+    }
+}
+
 /// Runs each load for so many seconds, and judges the second half of the last. Calls are sent at each
 /// `tick`. As with sockets, they are seen only when the executor has a moment.
 fn run(rules: impl IntoRules, handler: Handler, tick: Duration, phases: &[(f64, u64)]) -> Found {
@@ -50,24 +71,11 @@ fn run(rules: impl IntoRules, handler: Handler, tick: Duration, phases: &[(f64, 
             end += Duration::from_secs(seconds);
             while due < end {
                 log.extend(std::iter::from_fn(|| calls.try_join_next()).map(Result::unwrap));
-                {
-                    let timers = timers.lock().unwrap();
-                    if calls.len() == timers.len() {
-                        let next =
-                            timers.iter().map(|(time, _)| *time).fold(sent(due), Duration::min);
-                        door.clock.set(next.max(door.clock.now()));
-                    }
-                }
+                skip_idle_time(&door.clock, &timers, calls.len(), sent(due));
                 while let sent = sent(due)
                     && sent <= door.clock.now()
                 {
-                    let (Guarded { sentinel, clock }, timers) = (door.clone(), timers.clone());
-                    calls.spawn(async move {
-                        let call = sentinel
-                            .call("work")
-                            .run_with(handle(handler, &clock, timers), |()| Outcome::Success);
-                        (sent, call.await.ok().map(|()| (clock.now() - sent).as_secs_f64()))
-                    });
+                    calls.spawn(call(door.clone(), handler, timers.clone(), sent));
                     due += spin.mul_f64(Noise::Exponential.draw(&mut rng).1 / load);
                 }
                 timers.lock().unwrap().retain(|(time, _)| *time > door.clock.now());
@@ -185,4 +193,62 @@ async fn calls_that_hang_during_an_overload_do_not_shut_the_others_out() {
     assert!(hung.len() < 100);
     door.clock.advance(ms(100));
     assert!(call(door.clone()).await || call(door.clone()).await);
+}
+
+/// The share of the calls that are refused, of those due from `from` on. Each flow has a handler, a rate
+/// and its span in seconds.
+fn refused_of_mix(flows: &[(Handler, f64, std::ops::Range<f64>)], from: f64) -> f64 {
+    let (door, timers, mut rng) =
+        (Guarded::by(Adaptive::new()), Timers::default(), Rng::with_seed(1));
+    let mut due = Vec::new();
+    for (handler, rate, span) in flows {
+        let times = std::iter::successors(Some(span.start), |it| {
+            Some(it + Noise::Exponential.draw(&mut rng).1 / rate)
+        });
+        due.extend(
+            times.take_while(|it| *it < span.end).map(|it| (Duration::from_secs_f64(it), *handler)),
+        );
+    }
+    due.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
+    let (mut calls, mut log) = (JoinSet::new(), Vec::new());
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+        while let Some(&(next, _)) = due.last() {
+            log.extend(std::iter::from_fn(|| calls.try_join_next()).map(Result::unwrap));
+            skip_idle_time(&door.clock, &timers, calls.len(), next);
+            while let Some((sent, handler)) = due.pop_if(|(time, _)| *time <= door.clock.now()) {
+                calls.spawn(call(door.clone(), handler, timers.clone(), sent));
+            }
+            timers.lock().unwrap().retain(|(time, _)| *time > door.clock.now());
+            yield_now().await;
+        }
+    });
+    log.retain(|(sent, _)| sent.as_secs_f64() >= from);
+    log.iter().filter(|(_, time)| time.is_none()).count() as f64 / log.len() as f64
+}
+
+#[test]
+fn a_few_heavy_calls_among_light_ones_are_no_overload_until_there_are_too_many() {
+    for (rate, heavy) in [(10.0, 30), (3.0, 100), (1.0, 300)] {
+        let mix = |load: f64, seconds| {
+            let light = ([NONE, Duration::from_micros(500), NONE], load * 600.0, 0.0..seconds);
+            refused_of_mix(
+                &[light, ([NONE, ms(heavy), NONE], load * rate, 0.0..seconds)],
+                seconds / 4.0,
+            )
+        };
+        let (calm, overloaded) = (mix(1.0, 120.0), mix(5.0, 20.0));
+        assert!(calm < 0.001 && overloaded > 0.5, "{heavy} ms: {calm}, {overloaded}");
+    }
+}
+
+#[test]
+fn calls_that_only_wait_are_admitted_soon_after_an_overload() {
+    for (rate, wait) in [(200.0, 200), (20.0, 3000)] {
+        let waiting = ([NONE, Duration::from_micros(50), ms(wait)], rate, 6.0..30.0);
+        assert_eq!(
+            refused_of_mix(&[([NONE, ms(2), NONE], 1500.0, 0.0..5.0), waiting], 7.0),
+            0.0,
+            "{wait}"
+        );
+    }
 }

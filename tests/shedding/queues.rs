@@ -146,11 +146,67 @@ fn waiters_outlast_a_reload() {
 
 #[test]
 fn waiters_go_by_the_limit_that_a_reload_brings() {
-    let (sentinel, _) = engine(Limit::in_flight(1).queue(ms(500)));
-    let (_slot, mut old) = (running(&sentinel, "a"), waiter(&sentinel, "a"));
-    sentinel.reload(Limit::in_flight(2).queue(ms(500))).unwrap();
-    let _new = waiter(&sentinel, "a");
-    assert!(old.poll().unwrap().is_ok());
+    for (reloaded, starts) in [
+        (Limit::in_flight(3).queue(ms(500)), 2),
+        (Limit::in_flight(1), 0),
+        (Limit::in_flight(1).shadow(), 4),
+    ] {
+        let (sentinel, _) = engine(Limit::in_flight(2).queue(ms(500)));
+        let (slot, _other) = (running(&sentinel, "a"), running(&sentinel, "a"));
+        let mut waiters = [(); 4].map(|()| waiter(&sentinel, "a"));
+        sentinel.reload(reloaded).unwrap();
+        drop(slot);
+        let started: Vec<_> = waiters.iter_mut().filter_map(Caller::poll).flatten().collect();
+        assert_eq!(started.len(), starts);
+    }
+}
+
+#[test]
+fn a_reload_gives_no_waiter_the_limit_of_another_tier() {
+    let limit = Limit::in_flight(1).tier_by(Key::named("plan")).tier(10, ["gold"]).queue(ms(500));
+    let (sentinel, _) = engine(limit.clone());
+    let (_slot, mut free) = (running(&sentinel, "free"), waiter(&sentinel, "free"));
+    sentinel.reload(limit).unwrap();
+    let _gold = running(&sentinel, "gold");
+    assert!(free.poll().is_none());
+}
+
+#[test]
+fn the_waiters_of_one_route_leave_the_slots_of_all_to_others() {
+    for narrow in [Limit::in_flight(1).queue(ms(5000)), Limit::per_second(10).pace(ms(5000))] {
+        for wide in [Limit::in_flight(3), Limit::in_flight(3).queue(ms(100))] {
+            let (sentinel, _) =
+                engine(Rules::builder().rule("*", wide).rule("job", narrow.clone()));
+            let (_slot, _waiters) =
+                (running(&sentinel, "a"), [(); 20].map(|()| waiter(&sentinel, "a")));
+            assert!(sentinel.enter("other").is_ok());
+        }
+    }
+}
+
+#[test]
+fn waiters_do_not_get_past_a_breaker_that_has_opened() {
+    let (sentinel, _) = engine(
+        Rules::builder()
+            .rule("*", Breaker::error_streak(1))
+            .rule("*", Limit::in_flight(1).queue(ms(500))),
+    );
+    let (slot, mut next) = (running(&sentinel, "a"), waiter(&sentinel, "a"));
+    slot.finish(tower_sentinel::Outcome::Exception);
+    assert!(next.poll().unwrap().is_err());
+}
+
+#[test]
+fn fairness_goes_by_the_time_for_which_slots_are_held() {
+    let (sentinel, clock) = engine(Limit::in_flight(1).queue(ms(500)).fair(Key::named("tenant")));
+    for tenant in ["slow", "quick", "quick", "quick", "quick", "quick"].repeat(50) {
+        let _slot = running(&sentinel, tenant);
+        clock.advance(ms(if tenant == "slow" { 1000 } else { 10 }));
+    }
+    let (slot, mut slow) = (running(&sentinel, "other"), waiter(&sentinel, "slow"));
+    let mut quick = waiter(&sentinel, "quick");
+    drop(slot);
+    assert!(slow.poll().is_none() && quick.poll().unwrap().is_ok());
 }
 
 #[test]

@@ -21,9 +21,16 @@ const LEAST_CALL_TIME: Nanos = 80_000;
 const SAMPLE_AT_MOST_EVERY: Nanos = 10 * MILLISECOND;
 /// All calls yield for this long after one has lagged.
 const WARY_FOR: Nanos = 100 * MILLISECOND;
+/// A limit goes if no call has lagged for this much longer.
+const CALM_FOR: Nanos = 400 * MILLISECOND;
 /// A call is late if it lags this long, behind more calls than chance would put there.
 const LATE_LAG: Nanos = 25 * MILLISECOND;
 const CHANCE_CALLS: u32 = 16;
+/// A few heavy calls make long queues by chance. So a backlog must also be this many times the length
+/// of the call that the executor is typically busy with, or stand for the second figure times it.
+const CHANCE_STALLS: f64 = 16.0;
+const STANDING_STALLS: f64 = 48.0;
+const STALL_MEMORY: f64 = 0.3 * SECOND as f64;
 /// A backlog may come back as large as it was, up to this length. A burst's does not.
 const LONGEST_BACKLOG: Nanos = SECOND / 2;
 /// Callers with a fixed number of connections can't make a backlog grow. It may stand for this long.
@@ -39,6 +46,9 @@ pub(super) struct ExecutorBacklog {
     unsampled: Nanos,
     next_sample: Nanos,
     wary_until: Nanos,
+    /// How long the executor is busy with one call: a mean that is weighted by those times.
+    stall: f64,
+
     evidence: Evidence,
     /// A moving mean, without the lag.
     rt: f64,
@@ -53,6 +63,9 @@ struct Evidence {
     bound: Option<u32>,
     /// When that was, unless the executor has had a pause since.
     late_since: Option<Nanos>,
+    /// That of the last late call, and whether calls have been late for long.
+    lag: Nanos,
+    is_standing: bool,
 }
 
 impl ExecutorBacklog {
@@ -64,7 +77,10 @@ impl ExecutorBacklog {
     /// Whether a backlog has outgrown what a burst or a stall would leave, and has no limit yet.
     #[inline]
     pub(super) fn needs_limit(&self) -> bool {
-        self.evidence.bound.is_some_and(|bound| self.yielded >= bound) && self.limit.is_none()
+        let Evidence { bound, lag, is_standing, .. } = self.evidence;
+        bound.is_some_and(|bound| self.yielded >= bound)
+            && (is_standing || lag as f64 >= CHANCE_STALLS * self.stall)
+            && self.limit.is_none()
     }
 
     /// `usual` is what the service has in flight when it copes, if that is known.
@@ -82,6 +98,10 @@ impl ExecutorBacklog {
         if self.yielded == 0 && silence > LATE_LAG + 2 * self.rt as Nanos {
             limit.raise_above(in_flight);
         }
+        // With calls under way and none lagging, the limit holds back only calls that wait for something else.
+        if in_flight > self.yielded && self.yielded == 0 && now > self.wary_until + CALM_FOR {
+            (self.limit, self.evidence) = Default::default();
+        }
     }
 
     /// Hears of a call that has ended, and of the part of its time for which it had yielded.
@@ -93,6 +113,10 @@ impl ExecutorBacklog {
         }
         if let Some(limit) = &mut self.limit {
             limit.note_lag(lag);
+        }
+        // No resumption follows the last call of a backlog.
+        if self.evidence.bound.is_some() && self.yielded == 0 {
+            self.note_stall(now.saturating_sub(self.changed_at).min(rt));
         }
         self.unsampled = self.unsampled.saturating_add(rt.max(LEAST_CALL_TIME));
         self.rt += (rt as f64 - self.rt) / 8.0;
@@ -134,17 +158,22 @@ impl ExecutorBacklog {
         self.cancel_yield(now);
         let ahead = self.resumed.wrapping_sub(mark);
         self.resumed = self.resumed.wrapping_add(1);
+
         if lag > SHORT_LAG {
             self.wary_until = now + WARY_FOR;
         } else if self.yielded == 0 {
             self.evidence = Evidence::default();
         }
         if lag >= LATE_LAG && ahead >= CHANCE_CALLS {
-            self.evidence.note_late_call(now, lag);
+            self.evidence.note_late_call(now, lag, self.stall);
         }
         if let Some(limit) = &mut self.limit {
             limit.note_resumed(now, self.rt);
         }
+    }
+
+    fn note_stall(&mut self, time: Nanos) {
+        self.stall += (time as f64 - self.stall) * (time as f64 / STALL_MEMORY).min(1.0);
     }
 
     fn set_yielded(&mut self, now: Nanos, yielded: u32) {
@@ -154,7 +183,9 @@ impl ExecutorBacklog {
         if let Some(limit) = &mut self.limit {
             limit.note_lag(time.saturating_mul(self.yielded.min(limit.get()).into()));
         }
-        if self.yielded == 0 && time > (2 * self.rt as Nanos).clamp(SHORT_LAG, LATE_LAG) {
+        if self.yielded > 0 {
+            self.note_stall(time);
+        } else if time > (2 * self.rt as Nanos).clamp(SHORT_LAG, LATE_LAG) {
             self.evidence.late_since = None;
         }
         self.yielded = yielded;
@@ -162,8 +193,11 @@ impl ExecutorBacklog {
 }
 
 impl Evidence {
-    fn note_late_call(&mut self, now: Nanos, lag: Nanos) {
-        let is_standing = now >= *self.late_since.get_or_insert(now) + LONGEST_STANDING;
+    fn note_late_call(&mut self, now: Nanos, lag: Nanos, stall: f64) {
+        let is_standing = now
+            >= *self.late_since.get_or_insert(now)
+                + LONGEST_STANDING.max((STANDING_STALLS * stall) as Nanos);
+        (self.lag, self.is_standing) = (lag, is_standing);
         let may_return = if is_standing { 0 } else { LONGEST_BACKLOG.min(lag) };
         let bound = (u64::from(self.most_yielded) * may_return / lag) as u32 + CHANCE_CALLS;
         self.bound = Some(self.bound.map_or(bound, |old| old.min(bound)));

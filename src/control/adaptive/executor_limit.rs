@@ -10,6 +10,9 @@ pub(super) const SHORT_LAG: Nanos = SECOND / 250;
 /// The limit goes after this long without a refusal; later if it had little slack until then.
 const QUIET: Nanos = 2 * SECOND;
 const QUIET_WITH_LITTLE_SLACK: Nanos = 20 * SECOND;
+/// It also goes if all that has come for this long would have kept the service less busy than this.
+const SURVEY_FOR: Nanos = SECOND;
+const LOAD_WITH_ROOM: f64 = 0.8;
 /// The least that a change of the limit is based on.
 const SHORTEST_INTERVAL: Nanos = SECOND / 40;
 const FEWEST_CALLS: u32 = 8;
@@ -31,6 +34,8 @@ pub(super) struct ExecutorLimit {
     time: f64,
     refused_at: Nanos,
     interval: Interval,
+    /// The same as an interval, for a second or more.
+    survey: Interval,
 }
 
 /// What has happened under the present limit.
@@ -47,10 +52,16 @@ struct Interval {
     has_overlap: bool,
 }
 
+impl Interval {
+    fn from(began: Nanos) -> Self {
+        Self { began, ..Self::default() }
+    }
+}
+
 impl ExecutorLimit {
     pub(super) fn new(now: Nanos, needed: f64) -> Self {
-        let interval = Interval { began: now, ..Interval::default() };
-        Self { needed, refused_at: now, interval, ..Self::default() }
+        let [interval, survey] = [(); 2].map(|()| Interval::from(now));
+        Self { needed, refused_at: now, interval, survey, ..Self::default() }
     }
 
     #[inline]
@@ -65,17 +76,28 @@ impl ExecutorLimit {
     /// Says whether the limit is still needed.
     pub(super) fn admit(&mut self, now: Nanos) -> bool {
         self.interval.admitted = self.interval.admitted.saturating_add(1);
+        self.survey.admitted = self.survey.admitted.saturating_add(1);
+        if now >= self.survey.began + SURVEY_FOR {
+            let Interval { began, admitted, refused, idle, .. } =
+                std::mem::replace(&mut self.survey, Interval::from(now));
+            let busy = 1.0 - idle as f64 / (now - began) as f64;
+            if busy * (1.0 + f64::from(refused) / f64::from(admitted)) < LOAD_WITH_ROOM {
+                return false;
+            }
+        }
         now < self.refused_at + if self.slack < MAX_SLACK { QUIET_WITH_LITTLE_SLACK } else { QUIET }
     }
 
     pub(super) fn note_refusal(&mut self, now: Nanos, has_overlap: bool) {
         self.refused_at = now;
         self.interval.refused = self.interval.refused.saturating_add(1);
+        self.survey.refused = self.survey.refused.saturating_add(1);
         self.interval.has_overlap |= has_overlap;
     }
 
     pub(super) fn note_idle(&mut self, time: Nanos) {
         self.interval.idle += time;
+        self.survey.idle += time;
     }
 
     pub(super) fn note_lag(&mut self, lag: Nanos) {
@@ -89,7 +111,7 @@ impl ExecutorLimit {
             && now >= self.interval.began + SHORTEST_INTERVAL.max(2 * rt as Nanos)
         {
             self.adjust((now - self.interval.began) as f64, rt);
-            self.interval = Interval { began: now, ..Interval::default() };
+            self.interval = Interval::from(now);
         }
     }
 

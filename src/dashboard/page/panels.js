@@ -145,6 +145,8 @@ const RULES = {
 const DIAGNOSTIC_KINDS = {
   ReloadFailed: ["Reload failed", "bad"],
   StoreUnreachable: ["Redis unreachable", "bad"],
+  StoreEvicts: ["Redis evicts keys", "bad"],
+  QuotaShared: ["Limit shared", "bad"],
   CannotWait: ["Cannot wait", "bad"],
   SignalUnreadable: ["Signal unreadable", "bad"],
   NoClientAddress: ["No client address", "bad"],

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use crate::clock::Nanos;
-use crate::control::{Answer, Context, Control, End, Rate, Retry, Taken, Ticket, Verdict};
-use crate::store::{Allowance, Count, Wrapper};
+use crate::control::{Answer, Context, Control, End, Retry, Taken, Ticket, Verdict};
+use crate::store::{Allowance, Wrapper};
 use crate::sync::Mutex;
-use crate::window::Windows;
 
 pub(super) const NO_LINK: &str = "needs a ledger";
 
@@ -16,34 +15,34 @@ pub(super) const NO_LINK: &str = "needs a ledger";
 #[derive(Default)]
 pub(super) struct Ledger(pub(super) Mutex<Option<bool>>);
 
-pub(super) struct Cluster<W> {
-    local: Rate<W>,
+pub(super) struct Cluster<C> {
+    local: C,
     ledger: Arc<Ledger>,
 }
 
-impl<W> Cluster<W> {
-    pub(super) fn wrap(local: Rate<W>, ledger: &Arc<Ledger>) -> Self {
+impl<C> Cluster<C> {
+    pub(super) fn wrap(local: C, ledger: &Arc<Ledger>) -> Self {
         Self { local, ledger: ledger.clone() }
     }
 }
 
-impl<W: Windows> Wrapper for Cluster<W> {
-    type Inner = Rate<W>;
+impl<C: Control> Wrapper for Cluster<C> {
+    type Inner = C;
 
-    fn inner(&self) -> &Rate<W> {
+    fn inner(&self) -> &C {
         &self.local
     }
 }
 
-impl<W: Windows> Control for Cluster<W> {
-    fn check(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Verdict {
+impl<C: Control> Control for Cluster<C> {
+    fn check(&self, count: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
         match cx.answer::<bool>() {
             Some(false) => Verdict::Refuse(Retry::Never),
             _ => self.local.check(count, cx),
         }
     }
 
-    fn take(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>) -> Taken {
+    fn take(&self, count: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Taken {
         if !cx.request.may_wait || cx.answer::<bool>().is_some() {
             return self.local.take(count, cx);
         }
@@ -53,7 +52,7 @@ impl<W: Windows> Control for Cluster<W> {
         })))
     }
 
-    fn release(&self, count: &mut Allowance<Count>, cx: &mut Context<'_>, it: Ticket, end: End) {
+    fn release(&self, count: &mut Allowance<C::State>, cx: &mut Context<'_>, it: Ticket, end: End) {
         self.local.release(count, cx, it, end);
     }
 }

@@ -1,0 +1,399 @@
+//! The task that makes one node's calls, and keeps its connection.
+//!
+//! Whatever is in line goes out at once, in as few scripts as can be. So a call that comes alone waits
+//! for nothing, and those that come together share a round trip.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::stream::{FuturesOrdered, StreamExt};
+use redis::aio::MultiplexedConnection;
+use redis::{
+    Client, Cmd, ConnectionInfo, ErrorKind, InfoDict, RedisResult, ServerErrorKind, Value,
+};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+
+use super::address;
+use super::batch::{self, Call, Reply};
+use super::connection::{self, Script, connect};
+use super::node::{Caller, Condition, Node, Stopwatch};
+use super::nodes::{Nodes, Report};
+use crate::sync::Mutex;
+
+static HEARTBEAT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/heartbeat.lua")));
+
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+/// A connection that has lasted this long may break without that being a fault.
+const SETTLED: Duration = Duration::from_secs(3);
+/// How long an old connection has to answer once a new one has, and how often a new one is tried.
+const GRACE: Duration = Duration::from_millis(250);
+const RIVAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often those who have stood in line through an outage are asked whether they still need to.
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// Redis takes a millisecond or two for all that is under way, so our own queue is never its delay.
+const CALLS_IN_A_SCRIPT: usize = 32;
+const MAX_UNDER_WAY: usize = 256;
+const MAX_REDIRECTS: usize = 5;
+
+/// The node for a server. Its task is started if it is new.
+pub(super) fn node_for(
+    nodes: &Arc<Nodes>,
+    server: ConnectionInfo,
+    runtime: &tokio::runtime::Handle,
+) -> RedisResult<Arc<Node>> {
+    let client = connection::client(&nodes.store, server)?;
+    let (node, is_new) = nodes.named(client.get_connection_info().addr().to_string());
+    if is_new {
+        let heard = Mutex::default();
+        let dispatch = Dispatch { nodes: nodes.clone(), node: node.clone(), client, heard };
+        runtime.spawn(async move { dispatch.run().await });
+    }
+    Ok(node)
+}
+
+struct Dispatch {
+    nodes: Arc<Nodes>,
+    node: Arc<Node>,
+    client: Client,
+    heard: Mutex<Heard>,
+}
+
+/// What the heartbeats have brought.
+#[derive(Default)]
+struct Heard {
+    /// The latest counts of replicas. After Redis restarts, it takes all of them a while to return.
+    replicas: VecDeque<u32>,
+    evictions: Option<u64>,
+    hides_evictions: bool,
+}
+
+/// The callers of a script that is under way. Any that it leaves without a reply are told so.
+struct Callers(VecDeque<Arc<dyn Caller>>);
+
+impl Drop for Callers {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|caller| caller.finish(None));
+    }
+}
+
+impl Drop for Dispatch {
+    fn drop(&mut self) {
+        // Only the end of the runtime drops a task whose node is open.
+        if !self.node.is_closed() {
+            self.nodes.close();
+        }
+    }
+}
+
+impl Dispatch {
+    fn run(&self) -> BoxFuture<'_, ()> {
+        let (nodes, node) = (&self.nodes, &self.node);
+        Box::pin(async move {
+            let (mut pause, mut rival, mut swept) = (FIRST_RETRY, None, Instant::now());
+            let mut failed_at: Option<Instant> = None;
+            while !node.is_closed() {
+                let connected = match rival.take() {
+                    Some(connection) => Ok(connection),
+                    None => nodes.reach(node, self.connect()).await,
+                };
+                let has_worked = connected.is_ok();
+                let cause = match connected {
+                    Ok(connection) => match self.serve(connection).await {
+                        Ok(next) => {
+                            rival = next;
+                            continue;
+                        }
+                        Err(error) => error.to_string(),
+                    },
+                    Err(cause) => cause,
+                };
+                node.connection.send_replace(None);
+                let last = failed_at.replace(Instant::now());
+                if has_worked && last.is_none_or(|it| it.elapsed() > SETTLED) {
+                    nodes.failures.fetch_add(1, Relaxed);
+                    pause = FIRST_RETRY;
+                    continue;
+                }
+                nodes.fail(node, cause);
+                if swept.elapsed() > SWEEP_EVERY {
+                    nodes.requeue(node);
+                    swept = Instant::now();
+                }
+                sleep(pause).await;
+                pause = (2 * pause).min(HEARTBEAT_EVERY / 2);
+            }
+        })
+    }
+
+    async fn connect(&self) -> RedisResult<MultiplexedConnection> {
+        let connection = connect(&self.client).await?;
+        self.beat(connection.clone()).await?;
+        Ok(connection)
+    }
+
+    /// A connection may be silent for good while its server is well. But it is given up only then,
+    /// since a server that is merely frozen will yet run its calls.
+    async fn rival(&self) -> MultiplexedConnection {
+        loop {
+            let connected = timeout(RIVAL_TIMEOUT, self.connect()).await;
+            sleep(GRACE).await;
+            match connected {
+                Ok(Ok(connection)) => return connection,
+                _ => self.nodes.requeue(&self.node),
+            }
+        }
+    }
+
+    /// Ends when the node is closed, or with a connection that is to replace this one.
+    async fn serve(
+        &self,
+        connection: MultiplexedConnection,
+    ) -> RedisResult<Option<MultiplexedConnection>> {
+        let (nodes, node) = (&self.nodes, &*self.node);
+        node.connection.send_replace(Some(connection.clone()));
+        nodes.note_delay(node, Duration::ZERO);
+        let mut beats = interval_at(Instant::now() + HEARTBEAT_EVERY, HEARTBEAT_EVERY);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut stopwatch, mut rival) = (Stopwatch::new(), None::<BoxFuture<'_, _>>);
+        // For each command that is under way: when it was sent, and how many calls it has.
+        let (mut under_way, mut sent) =
+            (FuturesOrdered::<BoxFuture<'_, _>>::new(), VecDeque::new());
+        let (mut calls, mut last_delay) = (0, Duration::ZERO);
+        loop {
+            while calls < MAX_UNDER_WAY
+                && let Some(scripts) = self.next_scripts()
+            {
+                for (callers, script) in scripts {
+                    sent.push_back((stopwatch.elapsed, script.len()));
+                    calls += script.len();
+                    under_way.push_back(self.send(connection.clone(), callers, script).boxed());
+                }
+            }
+            if node.is_closed() && (sent.is_empty() || node.is_at_least(Condition::Away)) {
+                return Ok(None);
+            } else if sent.is_empty() && node.is_at_least(Condition::Slow) {
+                // Only a quick answer shows that it is well again.
+                let mut connection = connection.clone();
+                sent.push_back((stopwatch.elapsed, 0));
+                under_way.push_back(
+                    async move { answered(redis::cmd("PING").query_async(&mut connection).await) }
+                        .boxed(),
+                );
+            }
+            tokio::select! {
+                biased;
+                Some(result) = under_way.next() => {
+                    result?;
+                    let (sent_at, count) = sent.pop_front().unwrap_or_default();
+                    (calls, last_delay, rival) = (calls - count, stopwatch.elapsed - sent_at, None);
+                    // Those who have their answers go on, and Redis works on their next calls meanwhile.
+                    if count > 0 && calls > 0 && !nodes.is_sharded.load(Relaxed) {
+                        tokio::task::yield_now().await;
+                    }
+                }
+                () = stopwatch.tick(), if !sent.is_empty() => {
+                    if node.is_at_least(Condition::Away) {
+                        rival.get_or_insert_with(|| self.rival().boxed());
+                    }
+                }
+                _ = beats.tick(), if !node.is_at_least(Condition::Away) => {
+                    sent.push_back((stopwatch.elapsed, 0));
+                    under_way.push_back(self.beat(connection.clone()).boxed());
+                }
+                next = async { match &mut rival { Some(it) => it.await, None => pending().await } } => {
+                    return Ok(Some(next));
+                }
+                () = node.has_work.notified() => {}
+            }
+            let silence = sent.front().map_or(Duration::ZERO, |(at, _)| stopwatch.elapsed - *at);
+            nodes.note_delay(node, silence.max(last_delay));
+        }
+    }
+
+    /// The calls of those who are next in line, unless nobody is.
+    fn next_scripts(&self) -> Option<Vec<(Callers, Vec<Call>)>> {
+        let callers = Some(self.node.take(CALLS_IN_A_SCRIPT)).filter(|it| !it.is_empty())?;
+        let (is_sharded, room) = (self.nodes.is_sharded.load(Relaxed), callers.len());
+        let mut scripts: Vec<(Callers, Vec<Call>)> = Vec::new();
+        for (caller, _) in callers {
+            let Some(call) = caller.clone().prepare() else { continue };
+            let fits = |(_, calls): &(_, Vec<Call>)| {
+                !is_sharded || calls[0].client.slot == call.client.slot
+            };
+            let at = scripts.iter().position(fits).unwrap_or_else(|| {
+                let room = if is_sharded { 1 } else { room };
+                scripts.push((Callers(VecDeque::with_capacity(room)), Vec::with_capacity(room)));
+                scripts.len() - 1
+            });
+            scripts[at].0.0.push_back(caller);
+            scripts[at].1.push(call);
+        }
+        Some(scripts)
+    }
+
+    async fn send(
+        &self,
+        connection: MultiplexedConnection,
+        mut callers: Callers,
+        calls: Vec<Call>,
+    ) -> RedisResult<()> {
+        self.nodes.calls.fetch_add(calls.len() as u64, Relaxed);
+        let replies = match self.call(connection.clone(), &calls).await {
+            // Behind one address there may be a proxy that shards.
+            Err(error)
+                if is(&error, ServerErrorKind::CrossSlot)
+                    && calls.iter().any(|it| it.client.slot != calls[0].client.slot) =>
+            {
+                self.nodes.is_sharded.store(true, Relaxed);
+                return Ok(());
+            }
+            Err(error) if is(&error, ServerErrorKind::TryAgain) => {
+                self.call_by_key(&connection, &calls).await?
+            }
+            replies => replies?,
+        };
+        for reply in replies {
+            callers
+                .0
+                .pop_front()
+                .into_iter()
+                .zip([reply])
+                .for_each(|(it, reply)| it.finish(Some(reply)));
+        }
+        Ok(())
+    }
+
+    async fn call(
+        &self,
+        connection: MultiplexedConnection,
+        calls: &[Call],
+    ) -> RedisResult<Vec<Reply>> {
+        let command = |is_loaded| batch::command(&self.nodes.store.namespace, calls, is_loaded);
+        batch::replies(calls, self.run_script(connection, command).await?)
+    }
+
+    /// While a slot migrates, only a script with one key is sure to find its place.
+    async fn call_by_key(
+        &self,
+        connection: &MultiplexedConnection,
+        calls: &[Call],
+    ) -> RedisResult<Vec<Reply>> {
+        let mut replies = Vec::new();
+        for call in calls {
+            let mut each = Vec::new();
+            for part in call.split() {
+                each.extend(self.call(connection.clone(), &[part]).await?);
+            }
+            replies.extend(each.into_iter().min_by_key(|reply| reply.granted));
+        }
+        Ok(replies)
+    }
+
+    /// Sends the script's text if the server lacks it, and follows a Redis Cluster's redirections.
+    async fn run_script(
+        &self,
+        mut connection: MultiplexedConnection,
+        command: impl Fn(bool) -> Cmd,
+    ) -> RedisResult<Value> {
+        let (mut is_loaded, mut is_asking, mut tries) = (true, false, 0);
+        loop {
+            let result = if is_asking {
+                let mut both = redis::pipe();
+                both.cmd("ASKING").add_command(command(is_loaded));
+                let mut replies = connection.send_packed_commands(&both, 1, 1).await?;
+                replies.pop().unwrap_or(Value::Nil).extract_error()
+            } else {
+                connection.send_packed_command(&command(is_loaded)).await?.extract_error()
+            };
+            tries += 1;
+            let error = match result {
+                Err(error) if tries <= MAX_REDIRECTS => error,
+                result => return result,
+            };
+            if let Some((server, slot)) =
+                error.redirect_node().filter(|_| self.nodes.store.is_cluster())
+            {
+                let Some((host, Ok(port))) =
+                    server.rsplit_once(':').map(|(host, port)| (host, port.parse()))
+                else {
+                    return Err(error);
+                };
+                let server = connection::at(self.client.get_connection_info(), host, port);
+                let node = node_for(&self.nodes, server, &tokio::runtime::Handle::current())?;
+                is_asking = is(&error, ServerErrorKind::Ask);
+                if !is_asking {
+                    self.nodes.note_move(slot, node.clone());
+                }
+                let mut connections = node.connection.subscribe();
+                let connected =
+                    timeout(HEARTBEAT_EVERY, connections.wait_for(Option::is_some)).await;
+                connection = connected.ok().and_then(|it| it.ok()?.clone()).ok_or(error)?;
+            } else if is(&error, ServerErrorKind::NoScript) {
+                is_loaded = false;
+            } else {
+                return Err(error);
+            }
+        }
+    }
+
+    /// Has this replica counted, and so shows that the server takes writes.
+    async fn beat(&self, mut connection: MultiplexedConnection) -> RedisResult<()> {
+        let (nodes, node) = (&self.nodes, &self.node);
+        let key = address::replicas(
+            &nodes.store.namespace,
+            |slot| Arc::ptr_eq(&nodes.owner(slot), node),
+            nodes.first_slot(node),
+        );
+        // The text is short, and a server that is new has no scripts.
+        let count = HEARTBEAT
+            .command(false)
+            .arg((1, key, nodes.store.replica.id))
+            .query_async(&mut connection)
+            .await;
+        let count = match count {
+            Err(error) if error.redirect_node().is_some() && nodes.store.is_cluster() => {
+                if is(&error, ServerErrorKind::Moved) && nodes.first_slot(node).is_some() {
+                    nodes.should_locate.notify_one();
+                }
+                nodes.replicas.load(Relaxed)
+            }
+            count => count?,
+        };
+        let mut evictions = None;
+        if !self.heard.lock().hides_evictions {
+            let info =
+                redis::cmd("INFO").arg("stats").query_async::<InfoDict>(&mut connection).await;
+            evictions = match info {
+                Err(error) if error.is_io_error() => return Err(error),
+                info => info.ok().and_then(|it| it.get("evicted_keys")),
+            };
+        }
+        let mut heard = self.heard.lock();
+        heard.replicas.push_front(count);
+        heard.replicas.truncate(5);
+        node.replicas.store(heard.replicas.iter().copied().fold(1, u32::max), Relaxed);
+        let has_evicted = heard.evictions.is_some() && evictions > heard.evictions;
+        (heard.evictions, heard.hides_evictions) = (evictions, evictions.is_none());
+        drop(heard);
+        nodes.sum_up();
+        if has_evicted {
+            nodes.report(Report::Evicted(node.name.clone()));
+        }
+        Ok(())
+    }
+}
+
+fn is(error: &redis::RedisError, kind: ServerErrorKind) -> bool {
+    error.kind() == ErrorKind::Server(kind)
+}
+
+/// Even a refusal, as by an ACL, is an answer.
+fn answered(result: RedisResult<Value>) -> RedisResult<()> {
+    result.err().filter(redis::RedisError::is_io_error).map_or(Ok(()), Err)
+}

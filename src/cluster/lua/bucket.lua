@@ -1,0 +1,49 @@
+
+-- A token bucket, or even spacing: the time at which the bucket was, or will be, empty.
+--
+-- `terms.bucket` is the time that it takes to fill, or zero if it holds only the request at hand.
+-- A caller that can `wait` gets the next turn within that time, and those of `terms.lease` more.
+function kinds.bucket(it, terms, call)
+  local notes, each = it.notes, terms.period / math.max(terms.limit, 1)
+
+  local function empty_at(time, depth)
+    return math.max(notes[EMPTY_AT] or 0, time - depth)
+  end
+
+  local function update(word, number, time)
+    local taken = math.ceil(number * each)
+    if word == 'spend' then
+      notes[EMPTY_AT] = math.min(empty_at(now, terms.bucket) + taken, now + LONGEST_DEBT)
+    elseif word == 'admitted' then
+      -- Each replica kept to its share, so together they can only have emptied it.
+      local before = empty_at(now - time, terms.bucket)
+      notes[EMPTY_AT] = math.max(before, math.min(before + taken, now))
+    elseif word == 'reset' then
+      notes[EMPTY_AT] = nil
+    elseif notes[EMPTY_AT] then
+      local back = math.floor(number * each)
+      -- What it has regained since can't come back again, nor a turn that others have come after.
+      if word == 'give back' and terms.bucket > 0 and time <= now then
+        back = math.max(0, math.min(back, time + terms.bucket - now))
+      elseif word == 'give back' and time ~= notes[EMPTY_AT] then
+        back = 0
+      end
+      notes[EMPTY_AT] = math.max(1, notes[EMPTY_AT] - back)
+    end
+  end
+
+  local function grant()
+    local start = empty_at(now, terms.bucket > 0 and terms.bucket or call.least * each)
+    local ahead = math.min(call.wait or 0, terms.lease)
+    -- One microsecond makes up for rounding.
+    local granted = math.min(call.needed, math.floor((now + ahead + 1 - start) / each))
+    if granted < call.least then
+      if start + call.least * each > now + (call.wait or 0) then return 0, 0 end
+      granted = call.least
+    end
+    notes[EMPTY_AT] = math.ceil(start + granted * each)
+    return granted, notes[EMPTY_AT]
+  end
+
+  return update, grant
+end

@@ -1,0 +1,177 @@
+//! Limits in flight, token buckets and paced rates, across replicas.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+use tower_sentinel::{Entry, Key, Limit, Sentinel};
+
+use crate::faults::is_reported;
+use crate::server::Server;
+use crate::{admitted, connected, engine, eventually, replicas, store};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn by_user(limit: Limit) -> Limit {
+    limit.by(Key::named("user")).name("rule")
+}
+
+async fn hold(sentinel: &Sentinel, user: &str, calls: usize) -> Vec<Entry> {
+    join_all((0..calls).map(|_| sentinel.call("api").key("user", user).enter_async()))
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// What Redis has, once it has heard all that this replica has to tell.
+async fn used(sentinel: &Sentinel, user: &str) -> u64 {
+    sentinel.allowance("rule").key(user).peek().await.unwrap().used
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn slots_are_shared_for_each_key_also_without_room_in_the_table() {
+    for max_keys in [1000, 1] {
+        let server = Server::new();
+        let [a, b] =
+            replicas(by_user(Limit::in_flight(5)).max_keys(max_keys), || store(&server.url()))
+                .await;
+        let _others = (hold(&a, "bob", 1).await, hold(&b, "bob", 1).await);
+        let (mut first, second) = (hold(&a, "ann", 3).await, hold(&b, "ann", 9).await);
+        assert_eq!((first.len(), second.len()), (3, 2));
+
+        first.truncate(1);
+        used(&a, "ann").await;
+        assert_eq!(hold(&b, "ann", 9).await.len(), 2);
+        drop((first, second));
+        eventually("all were given back", || server.allowances().len() == 1).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn slots_are_renewed_while_they_are_held_and_lapse_when_their_replica_dies() {
+    let server = Server::new();
+    let (limit, url) = (by_user(Limit::in_flight(5)).cluster(), server.url());
+    let [a, b] = [(); 2].map(|()| engine(limit.clone(), store(&url)));
+    let _kept = hold(&a, "ann", 2).await;
+    let dies = move || {
+        tokio::runtime::Runtime::new()
+            .unwrap()
+            .block_on(async { std::mem::forget(hold(&engine(limit, store(&url)), "ann", 3).await) })
+    };
+    tokio::task::spawn_blocking(dies).await.unwrap();
+    assert_eq!(hold(&b, "ann", 9).await.len(), 0);
+
+    sleep(Duration::from_secs(11)).await;
+    assert_eq!(hold(&b, "ann", 9).await.len(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn slots_are_shared_out_in_an_outage_and_a_server_that_lost_them_is_told_again() {
+    let mut server = Server::new();
+    let [a, b] = replicas(by_user(Limit::in_flight(10)), || store(&server.url())).await;
+    let _before = (hold(&b, "ann", 3).await, hold(&a, "ann", 1).await);
+    server.stop();
+    eventually("it noticed", || is_reported(&a)).await;
+    let during = hold(&a, "ann", 9).await;
+    assert_eq!(during.len(), 3);
+
+    server.start();
+    connected(&a).await;
+    for _ in 0..100 {
+        if used(&a, "ann").await == 7 {
+            return;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    panic!("Redis never knew of all seven");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_queue_gets_the_slots_that_another_replica_frees_by_priority() {
+    let server = Server::new();
+    let limit = Limit::in_flight(1).queue(MINUTE).priority(Key::named("user"), ["top"]);
+    let [a, b] = replicas(limit, || store(&server.url())).await;
+    let slot = hold(&a, "", 1).await;
+    let (mut low, mut top) = (hold(&b, "low", 1).boxed(), hold(&b, "top", 1).boxed());
+    let both = futures_util::future::select(&mut low, &mut top);
+    assert!(tokio::time::timeout(Duration::from_millis(300), both).await.is_err());
+
+    drop(slot);
+    let slot =
+        tokio::select! { biased; _ = &mut low => panic!("it went first"), slot = top => slot };
+    assert_eq!(slot.len(), 1);
+    drop(slot);
+    assert_eq!(low.await.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_bucket_is_shared_and_an_operator_can_see_reset_and_hold_it() {
+    let server = Server::new();
+    let [a, b] = replicas(by_user(Limit::per_hour(1).burst(5)), || store(&server.url())).await;
+    assert_eq!((admitted(&a, "ann", 3).await, hold(&b, "ann", 9).await.len()), (3, 2));
+    let wait = a.call("api").key("user", "ann").enter_async().await.unwrap_err().retry_after();
+    assert!((59 * MINUTE..=60 * MINUTE).contains(&wait.unwrap()), "{wait:?}");
+    assert_eq!((used(&a, "ann").await, admitted(&a, "bob", 9).await), (5, 5));
+
+    b.allowance("rule").key("ann").reset().await.unwrap();
+    assert_eq!(admitted(&b, "ann", 9).await, 5);
+    b.allowance("rule").key("cat").hold(MINUTE).await.unwrap();
+    assert_eq!(admitted(&a, "cat", 1).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_bucket_is_shared_out_in_an_outage_and_redis_learns_of_it() {
+    let mut server = Server::with(&["--appendonly", "yes"]);
+    let [a, b] = replicas(by_user(Limit::per_hour(1).burst(10)), || store(&server.url())).await;
+    assert_eq!(admitted(&a, "ann", 4).await, 4);
+    server.stop();
+    assert_eq!(admitted(&a, "ann", 9).await, 3);
+
+    server.start();
+    connected(&a).await;
+    connected(&b).await;
+    assert_eq!((used(&a, "ann").await, admitted(&b, "ann", 9).await), (7, 3));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn replicas_take_turns_at_one_pace() {
+    for rate in [20, 500] {
+        let server = Server::new();
+        let all: [_; 3] =
+            replicas(Limit::per_second(rate).pace(MINUTE), || store(&server.url())).await;
+        let start = Instant::now();
+        let call = async |it: &Sentinel| {
+            it.call("api").enter_async().await.map(|_| start.elapsed()).unwrap()
+        };
+        let mut times = join_all(all.iter().cycle().take(rate as usize).map(call)).await;
+        times.sort();
+        for (turn, time) in (0..).zip(times) {
+            assert!(
+                time + Duration::from_millis(1) >= turn * Duration::from_secs(1) / rate as u32,
+                "{rate}: {turn} at {time:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_turn_that_is_too_far_off_is_refused_and_one_that_is_given_up_goes_to_the_next() {
+    let server = Server::new();
+    let [a, b] =
+        replicas(Limit::per_minute(1).pace(MINUTE + MINUTE / 2), || store(&server.url())).await;
+    assert_eq!(admitted(&a, "", 1).await, 1);
+    assert!(tokio::time::timeout(Duration::from_millis(300), admitted(&a, "", 1)).await.is_err());
+    // That turn is the replica's until it has passed, so its next caller has it.
+    assert_eq!(admitted(&b, "", 1).await, 0);
+    assert!(tokio::time::timeout(Duration::from_millis(300), admitted(&a, "", 1)).await.is_err());
+}
