@@ -4,7 +4,7 @@
 //! for nothing, and those that come together share a round trip.
 
 use std::collections::VecDeque;
-use std::future::pending;
+use std::future::{pending, ready};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -172,7 +172,10 @@ impl Dispatch {
                 for (callers, script) in scripts {
                     sent.push_back((stopwatch.elapsed, script.len()));
                     calls += script.len();
-                    under_way.push_back(self.send(connection.clone(), callers, script).boxed());
+                    // It leaves now, and not after the replies that are waiting have been read.
+                    let mut sending = self.send(connection.clone(), callers, script).boxed();
+                    let early = (&mut sending).now_or_never();
+                    under_way.push_back(early.map_or(sending, |result| ready(result).boxed()));
                 }
             }
             if node.is_closed() && (sent.is_empty() || node.is_at_least(Condition::Away)) {
