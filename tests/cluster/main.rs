@@ -3,8 +3,10 @@
 #![cfg(feature = "redis")]
 
 mod chaos;
+mod client_log;
 mod faults;
 mod kinds;
+mod load;
 mod operators;
 mod pauses;
 mod quota;

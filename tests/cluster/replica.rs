@@ -2,12 +2,13 @@
 
 use std::io::{BufRead, BufReader, Write, stdin};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{env, thread};
 
 use futures_util::future::join_all;
 use tower_sentinel::{Limit, Sentinel};
 
+use crate::client_log::micros;
 use crate::server::Server;
 use crate::{connected, engine, store};
 
@@ -15,10 +16,6 @@ const URL: &str = "REPLICA_OF";
 
 /// Microseconds since 1970, read just before a call and just after it.
 type Span = (u64, u64);
-
-fn micros() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64
-}
 
 struct Replica(Child, BufReader<ChildStdout>);
 

@@ -19,6 +19,12 @@ pub(crate) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
+pub(crate) fn signal(process: &Child, name: &str) {
+    assert!(
+        Command::new("kill").args([name, &process.id().to_string()]).status().unwrap().success()
+    );
+}
+
 impl Server {
     pub(crate) fn stopped(arguments: &[&str]) -> Self {
         let arguments = arguments.iter().map(|it| it.to_string()).collect();
@@ -79,9 +85,12 @@ impl Server {
         self.signal("-CONT");
     }
 
-    pub(crate) fn signal(&self, signal: &str) {
-        let id = self.process.as_ref().unwrap().id().to_string();
-        assert!(Command::new("kill").args([signal, &id]).status().unwrap().success());
+    pub(crate) fn signal(&self, name: &str) {
+        signal(self.process.as_ref().unwrap(), name);
+    }
+
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.run::<String>("INFO persistence").contains("\nloading:0")
     }
 
     pub(crate) fn url(&self) -> String {

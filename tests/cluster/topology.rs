@@ -24,13 +24,13 @@ async fn join(nodes: &[(Server, u16)]) {
     .await;
 }
 
-fn node() -> (Server, u16) {
+fn node(arguments: &[&str]) -> (Server, u16) {
     let bus = free_port();
     let cluster = ["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()];
-    (Server::with(&[&cluster[..], &["--repl-diskless-sync-delay", "0"]].concat()), bus)
+    (Server::with(&[arguments, &cluster[..], &["--repl-diskless-sync-delay", "0"]].concat()), bus)
 }
 
-pub(crate) async fn in_step(replica: &Server, primary: &Server) {
+async fn in_step(replica: &Server, primary: &Server) {
     eventually("the replica caught up", || {
         replica.run::<String>("INFO replication").contains("master_link_status:up")
             && replica.allowances().len() == primary.allowances().len()
@@ -38,8 +38,12 @@ pub(crate) async fn in_step(replica: &Server, primary: &Server) {
     .await;
 }
 
-pub(crate) async fn three_primaries() -> Vec<(Server, u16)> {
-    let nodes = vec![node(), node(), node()];
+async fn three_primaries() -> Vec<(Server, u16)> {
+    three_primaries_with(&[]).await
+}
+
+pub(crate) async fn three_primaries_with(arguments: &[&str]) -> Vec<(Server, u16)> {
+    let nodes = vec![node(arguments), node(arguments), node(arguments)];
     for ((node, _), slots) in nodes.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
         node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
     }
@@ -47,8 +51,8 @@ pub(crate) async fn three_primaries() -> Vec<(Server, u16)> {
     nodes
 }
 
-async fn add_successor(nodes: &mut Vec<(Server, u16)>, of: usize) {
-    nodes.push(node());
+pub(crate) async fn add_successor(nodes: &mut Vec<(Server, u16)>, of: usize, arguments: &[&str]) {
+    nodes.push(node(arguments));
     join(nodes).await;
     let (primary, successor) = (&nodes[of].0, &nodes[3].0);
     let id: String = primary.run("CLUSTER MYID");
@@ -76,7 +80,7 @@ async fn keys_spread_over_a_three_node_cluster_and_survive_a_failover() {
     assert_eq!(admitted_for_each(&a, 2).await, [2; 30]);
     assert!(nodes.iter().all(|(node, _)| !node.allowances().is_empty()));
 
-    add_successor(&mut nodes, 1).await;
+    add_successor(&mut nodes, 1, &[]).await;
     let (primary, successor) = (&nodes[1].0, &nodes[3].0);
     let is_replica = |node: &Server| node.run::<String>("INFO replication").contains("role:slave");
     eventually("it took over", || {
@@ -101,7 +105,7 @@ async fn a_cluster_is_found_again_after_the_only_node_that_was_named_has_gone() 
     let mut nodes = three_primaries().await;
     let store = RedisStore::cluster([nodes[0].0.url()], "test").unwrap();
     let limit = Limit::per_hour(5).by(Key::named("user")).cluster();
-    add_successor(&mut nodes, 0).await;
+    add_successor(&mut nodes, 0, &[]).await;
     let sentinel = engine(limit, store.deadline(Duration::from_secs(1)));
     connected(&sentinel).await;
 
@@ -185,7 +189,7 @@ async fn a_slot_that_migrates_causes_no_fault_and_keeps_its_counts() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn one_address_that_takes_only_one_slot_at_a_time_works() {
-    let (node, _) = node();
+    let (node, _) = node(&[]);
     node.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
     eventually("it was up", || node.run::<String>("CLUSTER INFO").contains("cluster_state:ok"))
         .await;
