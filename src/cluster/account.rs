@@ -17,7 +17,7 @@ use super::batch::{Call, Reply};
 use super::cache::{Cache, Order, Refusal};
 use super::ledger::{Kind, Ledger, SLOTS_LAST_FOR};
 use super::link::MAX_WAITING;
-use super::node::{Caller, Urgency};
+use super::node::{Caller, NoReply, Urgency};
 use super::outbox::{Outbox, Update};
 use super::replica::random_id;
 use super::view::{Stamp, View};
@@ -46,13 +46,19 @@ pub(super) struct AccountState {
     in_line: Option<Urgency>,
     pub(super) under_way: Option<UnderWay>,
     worked_at: Nanos,
-    /// Whether a task will see to the end of the lease, and to the renewal of slots.
-    has_timers: (bool, bool),
+    has_lease_timer: bool,
+    has_renewal_timer: bool,
+}
+
+impl AccountState {
+    fn is_awaited(&self) -> bool {
+        !self.waiting.is_empty() || !self.watchers.is_empty() || self.cache.queued.is_some()
+    }
 }
 
 pub(super) struct UnderWay {
     order: Order,
-    boundaries: Vec<Stamp>,
+    boundaries: Option<[Stamp; 5]>,
     watchers: Vec<oneshot::Sender<View>>,
 }
 
@@ -99,7 +105,8 @@ impl Account {
         is_kept: bool,
     ) -> Self {
         let holder = if let Kind::Slots = ledger.kind { random_id() >> 12 | 1 } else { 0 };
-        let (waiting, watchers, in_line, under_way, worked_at, has_timers) = Default::default();
+        let (waiting, watchers, in_line, under_way, worked_at, has_lease_timer, has_renewal_timer) =
+            Default::default();
         let state = AccountState {
             cache: Cache::new(ledger),
             waiting,
@@ -107,7 +114,8 @@ impl Account {
             in_line,
             under_way,
             worked_at,
-            has_timers,
+            has_lease_timer,
+            has_renewal_timer,
         };
         Self { client, holder, has_room, is_kept, state: Mutex::new(state) }
     }
@@ -115,7 +123,7 @@ impl Account {
     pub(super) fn ask(self: &Arc<Self>, cost: u64, limit: u64) -> oneshot::Receiver<Decision> {
         let ((answer, decision), mut state) = (oneshot::channel(), self.state.lock());
         state.waiting.push_back(Waiter { cost, limit, answer });
-        self.go_on(state);
+        self.schedule(state);
         decision
     }
 
@@ -124,7 +132,7 @@ impl Account {
         let mut state = self.state.lock();
         let result = change(&mut state.cache);
         state.worked_at = state.cache.ledger.link.clock.now();
-        self.go_on(state);
+        self.schedule(state);
         result
     }
 
@@ -136,39 +144,47 @@ impl Account {
         let ((watcher, view), mut state) = (oneshot::channel(), self.state.lock());
         change(&mut state.cache);
         state.watchers.push(watcher);
-        self.go_on(state);
+        self.schedule(state);
         view
     }
 
     /// Stands in line if there is a call to make, and sets timers for what is to come.
-    fn go_on(self: &Arc<Self>, mut state: MutexGuard<'_, AccountState>) {
-        let AccountState { cache, waiting, watchers, in_line, under_way: None, has_timers, .. } =
-            &mut *state
+    fn schedule(self: &Arc<Self>, mut state: MutexGuard<'_, AccountState>) {
+        let is_awaited = state.is_awaited();
+        let AccountState {
+            cache,
+            in_line,
+            under_way: None,
+            has_lease_timer,
+            has_renewal_timer,
+            ..
+        } = &mut *state
         else {
             return;
         };
-        let urgency = match !waiting.is_empty() || !watchers.is_empty() || cache.queued.is_some() {
+        let urgency = match is_awaited {
             true => Some(Urgency::Awaited),
             // Others may be waiting for a slot that has come free.
-            false if cache.slots.held < cache.slots.shown => Some(Urgency::Awaited),
+            false if cache.slots.held < cache.slots.told => Some(Urgency::Awaited),
             false => cache.has_news().then_some(Urgency::News),
         };
-        let urgency = urgency.filter(|it| Some(*it) > *in_line);
-        let ends_lease = cache.lease.permits > 0 && !mem::replace(&mut has_timers.0, true);
-        let renews = cache.slots.held > 0 && !mem::replace(&mut has_timers.1, true);
+        // Nothing else bounds the news of keys without room.
+        let is_too_many = |it: Urgency| {
+            it == Urgency::News
+                && !self.is_kept
+                && self.holder == 0
+                && cache.ledger.link.nodes.owner(self.client.slot).waiting() > MAX_WAITING
+        };
+        let urgency = urgency.filter(|it| Some(*it) > *in_line && !is_too_many(*it));
+        let ends_lease = cache.lease.permits > 0 && !mem::replace(has_lease_timer, true);
+        let renews = cache.slots.held > 0 && !mem::replace(has_renewal_timer, true);
         if urgency.is_none() && !ends_lease && !renews {
             return;
         }
         *in_line = urgency.or(*in_line);
         let link = cache.ledger.link.clone();
         drop(state);
-        // Nothing else bounds the news of keys without room.
-        let is_too_many = |it: &Urgency| {
-            *it == Urgency::News
-                && !self.is_kept
-                && link.nodes.owner(self.client.slot).waiting() > MAX_WAITING
-        };
-        if let Some(urgency) = urgency.filter(|it| !is_too_many(it)) {
+        if let Some(urgency) = urgency {
             link.nodes.push(self.clone(), urgency);
         }
         if ends_lease {
@@ -190,8 +206,8 @@ impl Account {
                 let (clock, until) = (ledger.link.clock.clone(), lease.expires + patience);
                 if lease.permits == 0 || until <= clock.now() {
                     state.cache.return_lease();
-                    state.has_timers.0 = false;
-                    return self.go_on(state);
+                    state.has_lease_timer = false;
+                    return self.schedule(state);
                 }
                 (clock, until)
             };
@@ -203,8 +219,8 @@ impl Account {
         tokio::time::sleep(RENEW_EVERY).await;
         let mut state = self.state.lock();
         state.cache.slots.is_due |= state.cache.slots.held > 0;
-        state.has_timers.1 = false;
-        self.go_on(state);
+        state.has_renewal_timer = false;
+        self.schedule(state);
     }
 
     /// Decides on a waiter from the cache. One that Redis has just answered is refused by that answer,
@@ -253,11 +269,11 @@ impl Account {
     }
 
     fn next_call(&self, state: &mut AccountState, now: Nanos) -> Option<Call> {
-        let AccountState { cache, waiting, watchers, .. } = state;
-        let queued = cache.queued.take();
-        if waiting.is_empty() && watchers.is_empty() && queued.is_none() && !cache.has_news() {
+        if !state.is_awaited() && !state.cache.has_news() {
             return None;
         }
+        let AccountState { cache, waiting, watchers, .. } = state;
+        let queued = cache.queued.take();
         // A call is for one limit, so it takes along all that have the first one's.
         let first = waiting.front().map(|it| it.limit).or(queued.map(|it| it.limit));
         let mut order = Order { limit: first.unwrap_or(cache.limit), ..Order::default() };
@@ -271,11 +287,8 @@ impl Account {
             (order.needed, order.waiters) =
                 (order.needed.saturating_add(needed), order.waiters + waiters);
         }
-        let (mut call, boundaries) = (
-            cache.ledger.call(self.client, self.has_room, order.limit, now),
-            cache.ledger.boundaries(),
-        );
-        call.details.extend(boundaries.iter().map(|time| ("boundary", *time, 0)));
+        let mut call = cache.ledger.call(self.client, self.has_room, order.limit, now);
+        let boundaries = call.terms.boundaries;
         cache.write(&mut call, order, (self.holder, self.is_kept), now);
         state.under_way = Some(UnderWay { order, boundaries, watchers: mem::take(watchers) });
         Some(call)
@@ -301,7 +314,7 @@ impl Caller for Account {
         call
     }
 
-    fn finish(self: Arc<Self>, reply: Option<Reply>) {
+    fn finish(self: Arc<Self>, reply: Result<Reply, NoReply>) {
         let (mut guard, mut decisions) = (self.state.lock(), Decisions::new());
         let state = &mut *guard;
         let Some(UnderWay { order, boundaries, mut watchers }) = state.under_way.take() else {
@@ -309,8 +322,10 @@ impl Caller for Account {
         };
         let (cache, waiting) = (&mut state.cache, &mut state.waiting);
         let now = cache.ledger.link.clock.now();
-        match reply.map(|reply| (cache.ledger.view(&reply, &boundaries, now), reply)) {
-            Some((Some(view), Reply { granted, counted_at, .. })) => {
+        match reply.map(|reply| {
+            (cache.ledger.view(&reply, boundaries.as_slice().as_flattened(), now), reply)
+        }) {
+            Ok((Some(view), Reply { granted, counted_at, .. })) => {
                 watchers.into_iter().for_each(|watcher| drop(watcher.send(view.clone())));
                 cache.receive(view, order, (granted, counted_at), now);
                 while decisions.len() < order.waiters
@@ -322,32 +337,33 @@ impl Caller for Account {
                 cache.keep_lease(order, granted, now);
                 self.decide_all(state, &mut decisions, now);
             }
-            Some((None, _)) => state.watchers.append(&mut watchers),
-            None => {
+            Ok((None, _)) | Err(NoReply::NotRun) => {
                 cache.slots.is_due = self.holder != 0;
-                if !watchers.is_empty() {
-                    cache.outbox.forget_operators();
-                }
+                cache.outbox.note_not_run();
+                state.watchers.append(&mut watchers);
             }
+            Err(NoReply::MayHaveRun) => cache.slots.is_due = self.holder != 0,
         }
-        self.go_on(guard);
+        self.schedule(guard);
         send(decisions);
     }
 
     fn gives_up(&self) -> bool {
         let state = &mut *self.state.lock();
-        let (ledger, is_awaited) =
-            (&state.cache.ledger, state.waiting.iter().any(|it| !it.answer.is_closed()));
-        let is_old = state.worked_at + ledger.period.max(LEAST_PATIENCE) <= ledger.link.clock.now();
-        let gives_up = (is_old || !state.cache.has_news())
-            && !is_awaited
-            && state.watchers.iter().all(|it| it.is_closed())
-            && state.cache.slots.held == 0
-            && state.cache.queued.is_none()
-            && state.under_way.is_none();
+        if state.under_way.is_some() {
+            return false;
+        }
+        state.waiting.retain(|it| !it.answer.is_closed());
+        state.watchers.retain(|it| !it.is_closed());
+        // The first in a queue asks again.
+        state.cache.queued = None;
+        let (cache, link) = (&state.cache, &state.cache.ledger.link);
+        let is_old = state.worked_at + cache.ledger.period.max(LEAST_PATIENCE) <= link.clock.now()
+            || link.is_retired.load(Relaxed) && link.nodes.is_troubled();
+        let gives_up =
+            (is_old || !cache.has_news()) && !state.is_awaited() && cache.slots.held == 0;
         if gives_up {
             (state.cache.outbox, state.in_line) = (Outbox::default(), None);
-            (state.waiting, state.watchers) = Default::default();
         }
         gives_up
     }

@@ -29,6 +29,8 @@ pub(super) struct Terms {
     pub(super) bucket: u64,
     pub(super) lease: u64,
     pub(super) spreads: Spreads,
+    /// For a calendar, the start of the window before the present one, and the next four starts.
+    pub(super) boundaries: Option<[Stamp; 5]>,
 }
 
 /// When to look for buckets that were counted under a much longer period.
@@ -57,6 +59,8 @@ pub(super) struct Call {
     pub(super) addresses: SmallVec<[u64; 2]>,
     pub(super) names: usize,
     pub(super) cell: Cell,
+    /// The address that its cell is known by.
+    pub(super) rule: u64,
     /// Redis makes the updates under one id once, however often they are sent.
     pub(super) id: Option<u64>,
     pub(super) terms: Terms,
@@ -81,6 +85,11 @@ impl Call {
             + usize::from(self.id.is_some())
     }
 
+    /// The same call for its cell alone.
+    pub(super) fn for_cell(&self) -> Self {
+        Self { addresses: SmallVec::new(), names: 0, cell: Cell::Joins, id: None, ..self.clone() }
+    }
+
     /// The same call for each of its names alone.
     pub(super) fn split(&self) -> impl Iterator<Item = Self> {
         self.addresses[..self.names].iter().map(|name| Self {
@@ -103,15 +112,16 @@ pub(super) fn command(namespace: &str, calls: &[Call], is_loaded: bool) -> Cmd {
             command.arg(address::allowance(&mut key, namespace, &call.client, *rule));
         }
         if call.cell != Cell::Ignores {
-            command.arg(address::cell(&mut key, namespace, call.client.slot, call.addresses[0]));
+            command.arg(address::cell(&mut key, namespace, call.client.slot, call.rule));
         }
         if let Some(id) = call.id {
             command.arg(address::marker(&mut key, namespace, &call.client, id));
         }
         let (_, terms_at) =
             *terms.insert(terms.filter(|(it, _)| *it == call.terms).unwrap_or_else(|| {
-                next += 7;
-                (call.terms, next - 7)
+                let length = if call.terms.boundaries.is_some() { 11 } else { 6 };
+                next += length;
+                (call.terms, next - length)
             }));
         let (from, guesses) = (next, call.addresses.len() - call.names);
         next += 3 * call.details.len() as u32;
@@ -126,16 +136,9 @@ pub(super) fn command(namespace: &str, calls: &[Call], is_loaded: bool) -> Cmd {
     }
     command.arg(&records[..]);
     for same in calls.chunk_by(|a, b| a.terms == b.terms) {
-        let Terms { kind, limit, period, bucket, lease, spreads } = same[0].terms;
-        command.arg((
-            kind,
-            limit,
-            period,
-            bucket,
-            lease,
-            spreads as u32,
-            period.div_ceil(1000) + 1,
-        ));
+        let Terms { kind, limit, period, bucket, lease, spreads, boundaries } = same[0].terms;
+        command.arg((kind, limit, period, bucket, lease, spreads as u32));
+        boundaries.into_iter().flatten().for_each(|time| _ = command.arg(time));
         same.iter().flat_map(|call| &call.details).for_each(|detail| _ = command.arg(detail));
     }
     command

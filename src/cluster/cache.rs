@@ -57,9 +57,10 @@ pub(super) struct Lease {
 /// For a limit in flight.
 #[derive(Default)]
 pub(super) struct Slots {
-    /// What the replica holds, with any lease, and what the view has of that.
+    /// What the replica holds, with any lease; what it last told Redis; and what the view has of that.
     pub(super) held: u64,
-    pub(super) shown: u64,
+    pub(super) told: u64,
+    pub(super) in_view: u64,
     /// Whether Redis has to be told even if those are the same.
     pub(super) is_due: bool,
 }
@@ -160,7 +161,8 @@ impl Cache {
             None if !self.is_held(now) && self.lease.permits > 0 => 0,
             _ => self.room_at(cost, limit, now),
         };
-        (now < room_at).then(|| self.refusal_at(room_at, now))
+        (now + self.ledger.shadow_wait < room_at || self.is_held(now))
+            .then(|| self.refusal_at(room_at, now))
     }
 
     pub(super) fn refusal_at(&self, time: Nanos, now: Nanos) -> Refusal {
@@ -194,11 +196,16 @@ impl Cache {
     }
 
     pub(super) fn has_news(&self) -> bool {
-        !self.outbox.is_empty() || self.slots.is_due || self.slots.held != self.slots.shown
+        !self.outbox.is_empty() || self.slots.is_due || self.slots.held != self.slots.told
     }
 
     /// Until Redis has run it, nothing but a hold is known for sure.
     pub(super) fn add_update(&mut self, update: Update) {
+        self.add_update_for(update, 0);
+    }
+
+    /// `inquiry` is the number of the operator's action that it is for, or zero.
+    pub(super) fn add_update_for(&mut self, update: Update, inquiry: u64) {
         (self.believed_until, self.next_ask) = (0, 0);
         match (update, &self.ledger.kind) {
             (Update::GiveBack(_, slots), Kind::Slots) => return self.slots.held -= slots,
@@ -207,9 +214,18 @@ impl Cache {
             (Update::Hold { until }, _) => {
                 (self.view.held_until, self.lease.expires) = (self.view.held_until.max(until), 0);
             }
+            (Update::Spend(amount), Kind::Bucket(pace)) => {
+                let debt = pace.turn_after(
+                    self.view.empty_at,
+                    amount,
+                    self.limit,
+                    self.ledger.link.clock.now(),
+                );
+                (self.view.empty_at, self.lease.expires) = (Some(debt), 0);
+            }
             _ => self.lease.expires = 0,
         }
-        self.outbox.add(update);
+        self.outbox.add(update, inquiry);
     }
 
     pub(super) fn return_lease(&mut self) {
@@ -243,7 +259,7 @@ impl Cache {
             Kind::Bucket(_) if can_queue => details.push(("wait", ledger.max_wait / 1000, 0)),
             _ => {}
         }
-        (self.slots.shown, self.slots.is_due) = (self.slots.held, false);
+        (self.slots.told, self.slots.is_due) = (self.slots.held, false);
         if order.least > 0 {
             let (demand, elapsed) =
                 (mem::take(&mut self.demand), now.saturating_sub(self.asked_at));
@@ -257,14 +273,14 @@ impl Cache {
             self.busy_for = if wanted > 0 { self.busy_for.saturating_add(demand) } else { 0 };
             details.extend((ledger.may_lease && self.busy_for > 2).then_some(("lease", wanted, 0)));
         }
-        let (updates, id) = self.outbox.send();
+        let (mut updates, id) = self.outbox.send(now);
         call.id = id;
         details.extend(id.map(|_| ("updates", 0, 0)));
-        details.extend(updates.iter().map(|update| update.detail(now)));
+        details.extend(updates.clone().map(|update| update.detail(now)));
         // A key that has counts of its own has no use for the cell.
         if call.cell == Cell::StartsFrom && !self.view.is_of_cell && now < self.view.falls_to(0) {
             call.cell = Cell::Ignores;
-        } else if call.cell == Cell::Joins && updates.iter().any(|it| it.is_personal()) {
+        } else if call.cell == Cell::Joins && updates.any(Update::is_personal) {
             call.cell = Cell::StartsFrom;
         }
     }
@@ -278,7 +294,7 @@ impl Cache {
         now: Nanos,
     ) {
         self.outbox.confirm();
-        let last_turn = view.empty_at.filter(|_| self.ledger.max_wait > 0);
+        let last_turn = view.empty_at.filter(|_| self.ledger.max_wait > self.ledger.shadow_wait);
         self.lease = Lease {
             permits: granted,
             limit: order.limit,
@@ -294,8 +310,9 @@ impl Cache {
             Kind::Slots => 0,
         };
         if let Kind::Slots = self.ledger.kind {
-            (self.slots.held, self.slots.shown) =
-                (self.slots.held + granted, self.slots.shown + granted);
+            (self.slots.held, self.slots.told) =
+                (self.slots.held + granted, self.slots.told + granted);
+            self.slots.in_view = self.slots.told;
         }
         (self.view, self.fresh_until) = (view, now + BELIEVED_FOR);
         self.believed_until = if self.has_news() { 0 } else { now + trust.min(BELIEVED_FOR) };

@@ -67,3 +67,7 @@ pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnectio
         AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     client.get_multiplexed_async_connection_with_config(&config).await
 }
+
+pub(super) fn is(error: &redis::RedisError, kind: redis::ServerErrorKind) -> bool {
+    error.kind() == redis::ErrorKind::Server(kind)
+}

@@ -1,40 +1,36 @@
 //! A limit whose allowance is in Redis.
 //!
 //! It wraps the control that the rule would have on its own. That one counts what this replica admits,
-//! so no replica exceeds the limit by itself, whatever Redis forgets.
+//! so no replica exceeds a window or a limit in flight by itself, whatever Redis forgets.
 
 use std::collections::HashMap;
 use std::future::ready;
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::account::{Account, AccountState, Decision};
-use super::cache::{Order, Refusal};
+use super::cache::Refusal;
 use super::inquiry::{inquire, update};
 use super::ledger::Kind;
-use super::node::Condition;
-use super::outage::unasked;
+use super::node::Health;
+use super::outage::retry_soon;
 use super::outbox::Update;
-use super::{Fallback, Ledger, address};
-use crate::clock::{Nanos, SECOND};
+use super::{Ledger, address};
+use crate::clock::Nanos;
 use crate::control::{
-    Answer, Change, Context, Control, End, Inquiry, Notice, Pending, RemoteStatus, Retry, Taken,
-    Ticket, Usage, Verdict,
+    Answer, Change, Context, Control, End, Inquiry, Pending, RemoteStatus, Taken, Ticket, Usage,
+    Verdict,
 };
-use crate::store::{Allowance, Extension, Place, Room, Wrapper};
+use crate::store::{Allowance, Extension, Place, Room, State, Wrapper};
 use crate::sync::{Mutex, MutexGuard};
 use crate::window::CalendarWindows;
 
 /// In a ticket, in the place of the time at which Redis counted it.
 const ADMITTED_ALONE: u64 = 1;
-/// How often the first in a queue looks for what Redis has granted: while it is being asked, and at most.
-const LOOK_EVERY: Nanos = SECOND / 500;
-const LOOK_AT_LEAST_EVERY: Nanos = SECOND / 4;
 
 pub(crate) struct Cluster<C> {
-    local: C,
-    ledger: Arc<Ledger>,
+    pub(super) local: C,
+    pub(super) ledger: Arc<Ledger>,
     /// The accounts that hold a slot and are in no table, by their numbers as holders.
     holders: Mutex<HashMap<u64, Arc<Account>>>,
 }
@@ -66,14 +62,14 @@ enum Standing<'a> {
 }
 
 impl Refusal {
-    fn verdict(self, cx: &mut Context<'_>) -> Verdict {
+    pub(super) fn verdict(self, cx: &mut Context<'_>) -> Verdict {
         cx.spares_lock_out = self.spares_lock_out;
         Verdict::Refuse(self.retry)
     }
 }
 
 /// The key's account, if it has one in the table.
-fn kept<'a, S: crate::store::State>(
+pub(super) fn kept<'a, S: State>(
     allowance: &'a Allowance<S>,
     cx: &Context<'_>,
 ) -> Option<&'a Arc<Account>> {
@@ -87,14 +83,14 @@ impl<C: Control> Cluster<C> {
 
     fn is_at_least(
         &self,
-        condition: Condition,
+        health: Health,
         allowance: &Allowance<C::State>,
         cx: &Context<'_>,
     ) -> bool {
         let link = &self.ledger.link;
         let client = || address::client(link.store(), cx.key_value());
         link.nodes
-            .is_at_least(condition, || kept(allowance, cx).map_or_else(client, |it| it.client).slot)
+            .is_at_least(health, || kept(allowance, cx).map_or_else(client, |it| it.client).slot)
     }
 
     fn standing<'a>(&self, allowance: &Allowance<C::State>, cx: &mut Context<'a>) -> Standing<'a> {
@@ -108,7 +104,7 @@ impl<C: Control> Cluster<C> {
         }
     }
 
-    fn account_state<'a>(
+    pub(super) fn account_state<'a>(
         &self,
         allowance: &'a Allowance<C::State>,
         cx: &Context<'_>,
@@ -137,140 +133,22 @@ impl<C: Control> Cluster<C> {
     }
 
     /// A slot is a slot, whatever the request's cost.
-    fn cost(&self, cx: &Context<'_>) -> u64 {
+    pub(super) fn cost(&self, cx: &Context<'_>) -> u64 {
         if let Kind::Slots = self.ledger.kind { 1 } else { cx.cost }
     }
 
     /// Whether Redis has a say. A request that costs nothing may yet be settled for more.
-    fn counts(&self, cx: &Context<'_>) -> bool {
+    pub(super) fn counts(&self, cx: &Context<'_>) -> bool {
         self.cost(cx) > 0 || self.ledger.is_priced
-    }
-
-    fn check_locally(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
-        match (self.local.check(allowance, cx), &self.ledger.kind) {
-            // Turns from Redis come a little early or late by the replica's own schedule.
-            (Verdict::WaitUntil(_) | Verdict::Refuse(Retry::At(_)), Kind::Bucket(_)) => {
-                Verdict::Admit
-            }
-            (verdict, _) => verdict,
-        }
-    }
-
-    fn check_alone(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
-        let (link, now) = (&self.ledger.link, cx.now);
-        link.nodes.local_decisions.fetch_add(cx.queueing.since.is_none().into(), Relaxed);
-        let local = match link.store().fallback {
-            Fallback::AllowAll => return Verdict::Admit,
-            Fallback::RefuseAll => return unasked(now).verdict(cx),
-            Fallback::Share => self.check_locally(allowance, cx),
-        };
-        if !self.counts(cx) || local == Verdict::Refuse(Retry::Never) {
-            return local;
-        }
-        if let Some(mut state) = self.account_state(allowance, cx) {
-            let refusal = state.cache.refusal_alone(self.cost(cx), cx.limit, now);
-            cx.queueing.is_barred = state.cache.is_held(now);
-            // The replica's own count is a fact, and may lock a client out.
-            return refusal
-                .filter(|_| local == Verdict::Admit || cx.queueing.is_barred)
-                .map_or(local, |it| it.verdict(cx));
-        }
-        // Nothing is known of the key but what this replica has admitted.
-        let limit = cx.limit;
-        cx.lower_limit(limit / self.ledger.sharers());
-        let share = self.local.check(allowance, cx);
-        cx.limit = limit;
-        if local != Verdict::Admit || share == Verdict::Admit {
-            local
-        } else {
-            unasked(now).verdict(cx)
-        }
-    }
-
-    fn check_unasked(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Verdict {
-        let (cost, limit, now, local) =
-            (self.cost(cx), cx.limit, cx.now, self.check_locally(allowance, cx));
-        let is_sure = matches!(
-            (local, &self.ledger.kind),
-            (Verdict::Refuse(Retry::Never), _) | (Verdict::Refuse(_), Kind::Slots)
-        );
-        if is_sure || !self.counts(cx) {
-            return local;
-        } else if !cx.request.may_wait {
-            cx.notice = Some(Notice::CannotWait);
-            return unasked(now).verdict(cx);
-        }
-        let Some(mut state) = self.account_state(allowance, cx) else { return Verdict::Admit };
-        let cache = &mut state.cache;
-        cx.queueing.is_barred = cache.is_held(now);
-        match local {
-            // The replica's own count may have been overruled, so it refuses only on fresh word. Redis
-            // cuts its buckets elsewhere, so it may be full for longer.
-            Verdict::Refuse(retry)
-                if cache.is_fresh(now) && (cache.is_held(now) || !self.ledger.locks_out) =>
-            {
-                let retry = retry.max(Retry::At(cache.room_at(cost, limit, now)));
-                Refusal { retry, spares_lock_out: cache.is_held(now) }.verdict(cx)
-            }
-            _ => {
-                cache.demand = cache.demand.saturating_add(cost);
-                cache.refusal(cost, limit, now).map_or(Verdict::Admit, |it| it.verdict(cx))
-            }
-        }
-    }
-
-    /// The first in a queue can't wait for an answer. It takes from the lease, and has that filled.
-    fn check_first_waiter(
-        &self,
-        allowance: &mut Allowance<C::State>,
-        cx: &mut Context<'_>,
-    ) -> Verdict {
-        let (cost, limit, now) = (self.cost(cx), cx.limit, cx.now);
-        let Some(account) = kept(allowance, cx) else { return unasked(now).verdict(cx) };
-        let is_asking = account.state.lock().under_way.is_some();
-        account.tell(|cache| match cache.leased_at(cost, limit, now) {
-            Some(turn) if turn <= now => Verdict::Admit,
-            Some(turn) => Verdict::WaitUntil(turn),
-            None => {
-                if cache.next_ask <= now && !is_asking {
-                    let needed = cost.saturating_mul(cx.queueing.waiters.into());
-                    cache.queued = Some(Order { limit, least: cost, needed, waiters: 0 });
-                }
-                Verdict::Refuse(Retry::At(cache.next_ask))
-            }
-        })
-    }
-
-    /// Makes the verdict one of a rule whose requests queue.
-    fn with_queue(&self, verdict: Verdict, cx: &Context<'_>) -> Verdict {
-        let (now, max_wait) = (cx.now, self.ledger.max_wait);
-        let time = match verdict {
-            Verdict::Refuse(Retry::At(time)) if cx.queueing.since.is_some() => {
-                return Verdict::WaitUntil(
-                    time.clamp(now + 1, now + LOOK_AT_LEAST_EVERY).next_multiple_of(LOOK_EVERY),
-                );
-            }
-            _ if cx.queueing.is_barred || !cx.request.may_wait => return verdict,
-            Verdict::Admit
-                if cx.queueing.waiters > 0 && cx.queueing.since.is_none() && self.counts(cx) =>
-            {
-                now + 1
-            }
-            Verdict::Refuse(Retry::At(time)) => time,
-            _ => return verdict,
-        };
-        match time + cx.queueing.backlog {
-            _ if max_wait == 0 && verdict == Verdict::Admit => Verdict::Refuse(Retry::soon(now)),
-            turn if max_wait > 0 && turn <= now + max_wait => Verdict::WaitUntil(turn),
-            turn => Verdict::Refuse(Retry::At(turn - max_wait)),
-        }
     }
 
     /// Puts the request in line for Redis.
     fn ask(&self, allowance: &mut Allowance<C::State>, cx: &Context<'_>) -> Pending {
         let link = self.ledger.link.clone();
         let Ok(place) = link.places.clone().try_acquire_owned() else {
-            return Box::pin(ready(Box::new(Some(Decision::Refused(unasked(cx.now)))) as Answer));
+            return Box::pin(
+                ready(Box::new(Some(Decision::Refused(retry_soon(cx.now)))) as Answer),
+            );
         };
         let account = self.account(allowance, cx, cx.history.room);
         let (decision, until) =
@@ -413,7 +291,7 @@ impl<C: Control> Control for Cluster<C> {
             change => update(change),
         };
         let Some(update) = update else { return };
-        let is_alone = self.is_at_least(Condition::Away, allowance, cx);
+        let is_alone = self.is_at_least(Health::Away, allowance, cx);
         self.account(allowance, cx, cx.history.room).tell(|cache| {
             cache.limit = cx.limit;
             match update {
@@ -422,7 +300,9 @@ impl<C: Control> Control for Cluster<C> {
                     told => cache.add_update(Update::Credit(told)),
                 },
                 // It counts against the replica's share, and from now rather than from Redis's return.
-                Update::Spend(amount) if is_alone => cache.admit_alone(amount, cx.limit, span, now),
+                Update::Spend(amount) if is_alone && span.is_some() => {
+                    cache.admit_alone(amount, cx.limit, span, now)
+                }
                 update => cache.add_update(update),
             }
         });
@@ -434,7 +314,7 @@ impl<C: Control> Control for Cluster<C> {
         cx: &mut Context<'_>,
         inquiry: Inquiry,
     ) -> Option<RemoteStatus> {
-        if self.is_at_least(Condition::Away, allowance, cx) {
+        if self.is_at_least(Health::Away, allowance, cx) {
             return Some(Box::pin(ready(None)));
         }
         // A hold is to be known here even if Redis goes away.

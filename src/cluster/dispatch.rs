@@ -5,27 +5,21 @@
 
 use std::collections::VecDeque;
 use std::future::{pending, ready};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesOrdered, StreamExt};
 use redis::aio::MultiplexedConnection;
-use redis::{
-    Client, Cmd, ConnectionInfo, ErrorKind, InfoDict, RedisResult, ServerErrorKind, Value,
-};
+use redis::{Client, Cmd, ConnectionInfo, RedisResult, ServerErrorKind, Value};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
-use super::address;
-use super::batch::{self, Call, Reply};
-use super::connection::{self, Script, connect};
-use super::node::{Caller, Condition, Node, Stopwatch};
-use super::nodes::{Nodes, Report};
-use crate::sync::Mutex;
-
-static HEARTBEAT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(include_str!("lua/heartbeat.lua")));
+use super::batch::{self, Call, Cell, Reply};
+use super::connection::{self, connect, is};
+use super::heartbeat::Heartbeat;
+use super::node::{Caller, Health, NoReply, Node, Stopwatch};
+use super::nodes::Nodes;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -33,7 +27,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(20);
 const SETTLED: Duration = Duration::from_secs(3);
 /// How long an old connection has to answer once a new one has, and how often a new one is tried.
 const GRACE: Duration = Duration::from_millis(250);
-const RIVAL_TIMEOUT: Duration = Duration::from_secs(3);
+const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often those who have stood in line through an outage are asked whether they still need to.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// Redis takes a millisecond or two for all that is under way, so our own queue is never its delay.
@@ -50,8 +44,8 @@ pub(super) fn node_for(
     let client = connection::client(&nodes.store, server)?;
     let (node, is_new) = nodes.named(client.get_connection_info().addr().to_string());
     if is_new {
-        let heard = Mutex::default();
-        let dispatch = Dispatch { nodes: nodes.clone(), node: node.clone(), client, heard };
+        let heartbeat = Heartbeat::default();
+        let dispatch = Dispatch { nodes: nodes.clone(), node: node.clone(), client, heartbeat };
         runtime.spawn(async move { dispatch.run().await });
     }
     Ok(node)
@@ -61,24 +55,21 @@ struct Dispatch {
     nodes: Arc<Nodes>,
     node: Arc<Node>,
     client: Client,
-    heard: Mutex<Heard>,
-}
-
-/// What the heartbeats have brought.
-#[derive(Default)]
-struct Heard {
-    /// The latest counts of replicas. After Redis restarts, it takes all of them a while to return.
-    replicas: VecDeque<u32>,
-    evictions: Option<u64>,
-    hides_evictions: bool,
+    heartbeat: Heartbeat,
 }
 
 /// The callers of a script that is under way. Any that it leaves without a reply are told so.
 struct Callers(VecDeque<Arc<dyn Caller>>);
 
+impl Callers {
+    fn fail(&mut self, why: NoReply) {
+        self.0.drain(..).for_each(|caller| caller.finish(Err(why)));
+    }
+}
+
 impl Drop for Callers {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(|caller| caller.finish(None));
+        self.fail(NoReply::MayHaveRun);
     }
 }
 
@@ -95,10 +86,10 @@ impl Dispatch {
     fn run(&self) -> BoxFuture<'_, ()> {
         let (nodes, node) = (&self.nodes, &self.node);
         Box::pin(async move {
-            let (mut pause, mut rival, mut swept) = (FIRST_RETRY, None, Instant::now());
+            let (mut pause, mut replacement, mut swept) = (FIRST_RETRY, None, Instant::now());
             let mut failed_at: Option<Instant> = None;
             while !node.is_closed() {
-                let connected = match rival.take() {
+                let connected = match replacement.take() {
                     Some(connection) => Ok(connection),
                     None => nodes.reach(node, self.connect()).await,
                 };
@@ -106,7 +97,7 @@ impl Dispatch {
                 let cause = match connected {
                     Ok(connection) => match self.serve(connection).await {
                         Ok(next) => {
-                            rival = next;
+                            replacement = next;
                             continue;
                         }
                         Err(error) => error.to_string(),
@@ -133,15 +124,15 @@ impl Dispatch {
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
         let connection = connect(&self.client).await?;
-        self.beat(connection.clone()).await?;
+        self.heartbeat.beat(&self.nodes, &self.node, connection.clone()).await?;
         Ok(connection)
     }
 
     /// A connection may be silent for good while its server is well. But it is given up only then,
     /// since a server that is merely frozen will yet run its calls.
-    async fn rival(&self) -> MultiplexedConnection {
+    async fn replacement(&self) -> MultiplexedConnection {
         loop {
-            let connected = timeout(RIVAL_TIMEOUT, self.connect()).await;
+            let connected = timeout(REPLACEMENT_TIMEOUT, self.connect()).await;
             sleep(GRACE).await;
             match connected {
                 Ok(Ok(connection)) => return connection,
@@ -160,7 +151,7 @@ impl Dispatch {
         nodes.note_delay(node, Duration::ZERO);
         let mut beats = interval_at(Instant::now() + HEARTBEAT_EVERY, HEARTBEAT_EVERY);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut stopwatch, mut rival) = (Stopwatch::new(), None::<BoxFuture<'_, _>>);
+        let (mut stopwatch, mut replacement) = (Stopwatch::new(), None::<BoxFuture<'_, _>>);
         // For each command that is under way: when it was sent, and how many calls it has.
         let (mut under_way, mut sent) =
             (FuturesOrdered::<BoxFuture<'_, _>>::new(), VecDeque::new());
@@ -178,9 +169,9 @@ impl Dispatch {
                     under_way.push_back(early.map_or(sending, |result| ready(result).boxed()));
                 }
             }
-            if node.is_closed() && (sent.is_empty() || node.is_at_least(Condition::Away)) {
+            if node.is_closed() && (sent.is_empty() || node.is_at_least(Health::Away)) {
                 return Ok(None);
-            } else if sent.is_empty() && node.is_at_least(Condition::Slow) {
+            } else if sent.is_empty() && node.is_at_least(Health::Slow) {
                 // Only a quick answer shows that it is well again.
                 let mut connection = connection.clone();
                 sent.push_back((stopwatch.elapsed, 0));
@@ -194,22 +185,22 @@ impl Dispatch {
                 Some(result) = under_way.next() => {
                     result?;
                     let (sent_at, count) = sent.pop_front().unwrap_or_default();
-                    (calls, last_delay, rival) = (calls - count, stopwatch.elapsed - sent_at, None);
+                    (calls, last_delay, replacement) = (calls - count, stopwatch.elapsed - sent_at, None);
                     // Those who have their answers go on, and Redis works on their next calls meanwhile.
                     if count > 0 && calls > 0 && !nodes.is_sharded.load(Relaxed) {
                         tokio::task::yield_now().await;
                     }
                 }
                 () = stopwatch.tick(), if !sent.is_empty() => {
-                    if node.is_at_least(Condition::Away) {
-                        rival.get_or_insert_with(|| self.rival().boxed());
+                    if node.is_at_least(Health::Away) {
+                        replacement.get_or_insert_with(|| self.replacement().boxed());
                     }
                 }
-                _ = beats.tick(), if !node.is_at_least(Condition::Away) => {
+                _ = beats.tick(), if !node.is_at_least(Health::Away) => {
                     sent.push_back((stopwatch.elapsed, 0));
-                    under_way.push_back(self.beat(connection.clone()).boxed());
+                    under_way.push_back(self.heartbeat.beat(nodes, &self.node, connection.clone()).boxed());
                 }
-                next = async { match &mut rival { Some(it) => it.await, None => pending().await } } => {
+                next = async { match &mut replacement { Some(it) => it.await, None => pending().await } } => {
                     return Ok(Some(next));
                 }
                 () = node.has_work.notified() => {}
@@ -254,21 +245,24 @@ impl Dispatch {
                     && calls.iter().any(|it| it.client.slot != calls[0].client.slot) =>
             {
                 self.nodes.is_sharded.store(true, Relaxed);
+                callers.fail(NoReply::NotRun);
+                return Ok(());
+            }
+            // They stand in line again, at the slot's new node. Nodes may disagree on that for a moment.
+            Err(error) if is(&error, ServerErrorKind::Moved) && self.nodes.store.is_cluster() => {
+                sleep(Duration::from_millis(1)).await;
+                callers.fail(NoReply::NotRun);
                 return Ok(());
             }
             Err(error) if is(&error, ServerErrorKind::TryAgain) => {
-                self.call_by_key(&connection, &calls).await?
+                match self.call_by_key(&connection, &calls).await {
+                    Err(error) if is(&error, ServerErrorKind::Moved) => return Ok(()),
+                    replies => replies?,
+                }
             }
             replies => replies?,
         };
-        for reply in replies {
-            callers
-                .0
-                .pop_front()
-                .into_iter()
-                .zip([reply])
-                .for_each(|(it, reply)| it.finish(Some(reply)));
-        }
+        callers.0.drain(..).zip(replies).for_each(|(caller, reply)| caller.finish(Ok(reply)));
         Ok(())
     }
 
@@ -289,8 +283,14 @@ impl Dispatch {
     ) -> RedisResult<Vec<Reply>> {
         let mut replies = Vec::new();
         for call in calls {
-            let mut each = Vec::new();
-            for part in call.split() {
+            let (mut each, mut has_cell) = (Vec::new(), call.cell != Cell::Ignores);
+            if has_cell {
+                let look = Call { needed: 0, details: Vec::new(), ..call.for_cell() };
+                has_cell =
+                    self.call(connection.clone(), &[look]).await?.iter().any(|it| it.is_of_cell);
+            }
+            let is_for_cell = has_cell && call.details.iter().all(|(word, ..)| *word != "updates");
+            for part in call.split().chain(is_for_cell.then(|| call.for_cell())) {
                 each.extend(self.call(connection.clone(), &[part]).await?);
             }
             replies.extend(each.into_iter().min_by_key(|reply| reply.granted));
@@ -331,7 +331,8 @@ impl Dispatch {
                 let node = node_for(&self.nodes, server, &tokio::runtime::Handle::current())?;
                 is_asking = is(&error, ServerErrorKind::Ask);
                 if !is_asking {
-                    self.nodes.note_move(slot, node.clone());
+                    self.nodes.note_move(slot, node);
+                    return Err(error);
                 }
                 let mut connections = node.connection.subscribe();
                 let connected =
@@ -344,56 +345,6 @@ impl Dispatch {
             }
         }
     }
-
-    /// Has this replica counted, and so shows that the server takes writes.
-    async fn beat(&self, mut connection: MultiplexedConnection) -> RedisResult<()> {
-        let (nodes, node) = (&self.nodes, &self.node);
-        let key = address::replicas(
-            &nodes.store.namespace,
-            |slot| Arc::ptr_eq(&nodes.owner(slot), node),
-            nodes.first_slot(node),
-        );
-        // The text is short, and a server that is new has no scripts.
-        let count = HEARTBEAT
-            .command(false)
-            .arg((1, key, nodes.store.replica.id))
-            .query_async(&mut connection)
-            .await;
-        let count = match count {
-            Err(error) if error.redirect_node().is_some() && nodes.store.is_cluster() => {
-                if is(&error, ServerErrorKind::Moved) && nodes.first_slot(node).is_some() {
-                    nodes.should_locate.notify_one();
-                }
-                nodes.replicas.load(Relaxed)
-            }
-            count => count?,
-        };
-        let mut evictions = None;
-        if !self.heard.lock().hides_evictions {
-            let info =
-                redis::cmd("INFO").arg("stats").query_async::<InfoDict>(&mut connection).await;
-            evictions = match info {
-                Err(error) if error.is_io_error() => return Err(error),
-                info => info.ok().and_then(|it| it.get("evicted_keys")),
-            };
-        }
-        let mut heard = self.heard.lock();
-        heard.replicas.push_front(count);
-        heard.replicas.truncate(5);
-        node.replicas.store(heard.replicas.iter().copied().fold(1, u32::max), Relaxed);
-        let has_evicted = heard.evictions.is_some() && evictions > heard.evictions;
-        (heard.evictions, heard.hides_evictions) = (evictions, evictions.is_none());
-        drop(heard);
-        nodes.sum_up();
-        if has_evicted {
-            nodes.report(Report::Evicted(node.name.clone()));
-        }
-        Ok(())
-    }
-}
-
-fn is(error: &redis::RedisError, kind: ServerErrorKind) -> bool {
-    error.kind() == ErrorKind::Server(kind)
 }
 
 /// Even a refusal, as by an ACL, is an answer.

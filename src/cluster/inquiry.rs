@@ -7,8 +7,9 @@ use tokio::time::sleep;
 
 use super::Ledger;
 use super::account::Account;
-use super::node::Condition;
+use super::node::Health;
 use super::outbox::Update;
+use super::replica::random_id;
 use crate::control::{Change, Inquiry, RemoteStatus, Status};
 
 /// What Redis is told of a change. A refund has to say when Redis counted it.
@@ -30,17 +31,20 @@ pub(super) fn inquire(
     inquiry: Inquiry,
     own_limit: u64,
 ) -> RemoteStatus {
-    let limit = inquiry.limit.unwrap_or(own_limit);
+    let (limit, number) = (inquiry.limit.unwrap_or(own_limit), random_id() | 1);
     let first = account.watch(|cache| {
         cache.follow(&ledger);
         (cache.limit, cache.is_new_limit) =
             (limit, inquiry.limit.is_some() && inquiry.change.is_some());
-        inquiry.change.and_then(update).inspect(|update| cache.add_update(*update));
+        inquiry.change.and_then(update).inspect(|update| cache.add_update_for(*update, number));
     });
     Box::pin(async move {
         let link = &ledger.link;
-        let shown = |view| link.wait(view, (account.client.slot, Condition::Away), None);
-        let mut view = shown(first).await?;
+        let shown = |view| link.wait(view, (account.client.slot, Health::Away), None);
+        let Some(mut view) = shown(first).await else {
+            account.tell(|cache| cache.outbox.forget(number));
+            return None;
+        };
         // Permits that are out on a lease look spent, until their replica gives them back.
         let returned_at = view.leased_until + ledger.lease_length();
         if view.leased_until > 0 && inquiry.change.is_none() && link.clock.now() < returned_at {

@@ -1,14 +1,14 @@
 //! One rule's allowances in Redis: what is asked of them, and what comes back.
 
 use std::collections::HashSet;
-use std::iter;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Link;
 use super::address::{self, ClientHash};
 use super::batch::{Call, Cell, Reply, Spreads, Terms};
-use super::node::Condition;
+use super::node::Health;
 use super::nodes::Report;
 use super::view::{Stamp, View};
 use crate::clock::{Nanos, SECOND, nanos};
@@ -45,8 +45,10 @@ pub(crate) struct Ledger {
     pub(super) may_lease: bool,
     /// How long a request may wait for a paced turn.
     pub(super) max_wait: Nanos,
+    /// The same in shadow mode, where it takes its turn without waiting. Otherwise zero.
+    pub(super) shadow_wait: Nanos,
     /// How its node has to be doing for a request not to wait for it.
-    pub(super) gives_up_at: Condition,
+    pub(super) gives_up_at: Health,
     /// The rule's addresses, and those that it had before a reload. Each is of use until its time.
     addresses: Vec<(u64, Nanos)>,
     /// Those that it may have had before a restart.
@@ -109,6 +111,7 @@ impl Ledger {
             version,
             period,
             max_wait,
+            shadow_wait: if identity.shadow { max_wait } else { 0 },
             amount: spec.amount,
             is_keyed: identity.shape.by.is_some(),
             limit_varies: spec.varies(),
@@ -117,7 +120,7 @@ impl Ledger {
             may_lease: matches!(kind, Kind::Window(_))
                 && !spec.only_failures
                 && spec.lock_out.is_none(),
-            gives_up_at: if is_short { Condition::Slow } else { Condition::Away },
+            gives_up_at: if is_short { Health::Slow } else { Health::Away },
             addresses: addresses.iter().map(|address| (*address, Nanos::MAX)).collect(),
             guesses: Vec::new(),
             spreads_until: 0,
@@ -129,7 +132,7 @@ impl Ledger {
         // A replica that reloads later goes on using an earlier address for a while.
         let now = self.link.clock.now();
         let until = now + 2 * earlier.period;
-        if std::mem::discriminant(&self.kind) != std::mem::discriminant(&earlier.kind) {
+        if mem::discriminant(&self.kind) != mem::discriminant(&earlier.kind) {
             return;
         }
         let others = earlier.addresses.iter().filter(|it| !in_use.contains(&it.0) && now < it.1);
@@ -161,20 +164,24 @@ impl Ledger {
         }
     }
 
-    /// The start of the calendar's window before the present one, and the next four starts.
-    pub(super) fn boundaries(&self) -> Vec<Stamp> {
-        let Kind::Window(Some(calendar)) = &self.kind else { return Vec::new() };
+    fn boundaries(&self) -> Option<[Stamp; 5]> {
+        let Kind::Window(Some(calendar)) = &self.kind else { return None };
         let date = self.link.clock.date().saturating_add_signed(self.link.date_skew.load(Relaxed));
-        let first = calendar.window(calendar.window(date).start.saturating_sub(1)).start;
-        let starts = iter::successors(Some(first), |start| Some(calendar.window(*start).end));
-        starts.take(5).map(|start| start / 1000).collect()
+        let mut start = calendar.window(calendar.window(date).start.saturating_sub(1)).start;
+        Some([(); 5].map(|()| {
+            let next = calendar.window(start).end;
+            mem::replace(&mut start, next) / 1000
+        }))
     }
 
     /// A call that as yet asks for nothing. A key without room may not have one of its own in Redis.
     pub(super) fn call(&self, client: ClientHash, has_room: bool, limit: u64, now: Nanos) -> Call {
         let period = self.period.div_ceil(1000);
         let (kind, bucket, lease) = match &self.kind {
-            Kind::Window(_) => ("window", period / u64::from(Rate::BUCKETS), self.lease_length()),
+            Kind::Window(Some(_)) => ("calendar", 0, self.lease_length()),
+            Kind::Window(None) => {
+                ("window", period / u64::from(Rate::BUCKETS), self.lease_length())
+            }
             Kind::Bucket(pace) => ("bucket", pace.time_to_fill(limit).div_ceil(1000), TURNS_AHEAD),
             Kind::Slots => ("slots", 0, 0),
         };
@@ -197,8 +204,17 @@ impl Ledger {
             cell,
             addresses: self.addresses.iter().chain(&self.guesses).filter_map(in_use).collect(),
             names: self.addresses.iter().filter_map(in_use).count(),
+            rule: self.addresses[0].0,
             id: None,
-            terms: Terms { kind, limit, period, bucket, lease: lease.div_ceil(1000), spreads },
+            terms: Terms {
+                kind,
+                limit,
+                period,
+                bucket,
+                lease: lease.div_ceil(1000),
+                spreads,
+                boundaries: self.boundaries(),
+            },
             needed: 0,
             details: Vec::new(),
         }
@@ -212,6 +228,7 @@ impl Ledger {
             return None;
         }
         let boundary = |time: Stamp| boundaries.iter().copied().find(|it| time < *it);
+        // As in `lua/calls.lua`.
         // Past the last boundary, a debt's windows are taken to be of the mean length.
         let expiry = |last: Stamp| {
             boundary(last).unwrap_or_else(|| {

@@ -20,11 +20,16 @@ pub(super) trait Caller: Send + Sync {
     /// It is no longer in line after this, and if there is a call, it gets to `finish` that.
     fn prepare(self: Arc<Self>) -> Option<Call>;
 
-    /// Without a reply, Redis may or may not have run the call.
-    fn finish(self: Arc<Self>, reply: Option<Reply>);
+    fn finish(self: Arc<Self>, reply: Result<Reply, NoReply>);
 
     /// Says whether it has been in line for so long that it has nothing left to tell, and so leaves.
     fn gives_up(&self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum NoReply {
+    NotRun,
+    MayHaveRun,
 }
 
 /// Whether anyone waits for a call. Those that only bring news go after the others.
@@ -35,7 +40,7 @@ pub(super) enum Urgency {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Condition {
+pub(super) enum Health {
     Answering,
     /// Too slow for limits with short periods.
     Slow,
@@ -45,7 +50,7 @@ pub(super) enum Condition {
 #[derive(Default)]
 pub(super) struct Node {
     pub(super) name: String,
-    condition: AtomicU8,
+    health: AtomicU8,
     pub(super) cause: Mutex<String>,
     pub(super) connection: watch::Sender<Option<MultiplexedConnection>>,
     /// How many replicas it has lately heard from.
@@ -67,13 +72,13 @@ impl Node {
     }
 
     #[inline]
-    pub(super) fn is_at_least(&self, condition: Condition) -> bool {
-        self.condition.load(Relaxed) >= condition as u8
+    pub(super) fn is_at_least(&self, health: Health) -> bool {
+        self.health.load(Relaxed) >= health as u8
     }
 
     /// Says whether that is a change.
-    pub(super) fn set(&self, condition: Condition) -> bool {
-        self.condition.swap(condition as u8, Relaxed) != condition as u8
+    pub(super) fn set(&self, health: Health) -> bool {
+        self.health.swap(health as u8, Relaxed) != health as u8
     }
 
     /// Hands the caller back if the node takes no more.

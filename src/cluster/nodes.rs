@@ -1,4 +1,4 @@
-//! Which node has which keys, and what their conditions add up to.
+//! Which node has which keys, and how they are doing.
 
 use std::collections::HashMap;
 use std::mem;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::RedisStore;
 use super::address::SLOTS;
-use super::node::{Caller, Condition, Node, Stopwatch, Urgency};
+use super::node::{Caller, Health, Node, Stopwatch, Urgency};
 use crate::clock::nanos;
 use crate::sync::Mutex;
 use crate::throttle::Throttle;
@@ -126,18 +126,19 @@ impl Nodes {
             self.requeue(node);
         }
         match is_whole {
-            true => _ = self.unknown.set(Condition::Answering),
+            true => _ = self.unknown.set(Health::Answering),
             false => self.fail(&self.unknown, "some slots have no primary".into()),
         }
-        self.sum_up();
+        self.refresh_status();
     }
 
     pub(super) fn push(&self, caller: Arc<dyn Caller>, urgency: Urgency) {
-        let node = self.owner(caller.slot());
+        let slot = caller.slot();
+        let node = self.owner(slot);
         // Its node may have been replaced just now. If that one is closed too, all are.
         if let Some(caller) = node.push(caller, urgency) {
-            self.owner(caller.slot()).push(caller, urgency);
-        } else if Arc::ptr_eq(&node, &self.unknown) && self.is_connected() {
+            self.owner(slot).push(caller, urgency);
+        } else if Arc::ptr_eq(&node, &self.unknown) && !Arc::ptr_eq(&node, &self.owner(slot)) {
             self.requeue(&node);
         }
     }
@@ -155,17 +156,17 @@ impl Nodes {
         let all: Vec<_> = self.table.lock().all.values().cloned().collect();
         for node in all.iter().chain([&self.unknown]) {
             *node.cause.lock() = "the runtime that the engine was built in has ended".into();
-            node.set(Condition::Away);
+            node.set(Health::Away);
             node.close();
             drop(node.take(usize::MAX));
         }
-        self.sum_up();
+        self.refresh_status();
     }
 
     /// `slot` is called only if that matters.
     #[inline]
-    pub(super) fn is_at_least(&self, condition: Condition, slot: impl FnOnce() -> u16) -> bool {
-        self.is_troubled() && self.owner(slot()).is_at_least(condition)
+    pub(super) fn is_at_least(&self, health: Health, slot: impl FnOnce() -> u16) -> bool {
+        self.is_troubled() && self.owner(slot()).is_at_least(health)
     }
 
     pub(super) fn is_troubled(&self) -> bool {
@@ -180,7 +181,7 @@ impl Nodes {
     pub(crate) fn fault(&self) -> Option<String> {
         let table = self.table.lock();
         let mut all = table.owners.iter().map(|(_, node)| node).chain([&self.unknown]);
-        let node = all.find(|it| it.is_at_least(Condition::Away))?;
+        let node = all.find(|it| it.is_at_least(Health::Away))?;
         let cause = node.cause.lock().clone();
         Some(if table.all.len() > 1 && !node.name.is_empty() {
             format!("{}: {cause}", node.name)
@@ -193,13 +194,13 @@ impl Nodes {
     pub(super) fn note_delay(&self, node: &Node, delay: Duration) {
         let [slow, away] = self.store.deadline.map_or([SLOW_AFTER, AWAY_AFTER], |it| [it; 2]);
         // The first tick of a stopwatch comes at once.
-        if delay > away + Stopwatch::TICK && !node.is_at_least(Condition::Away) {
+        if delay > away + Stopwatch::TICK && !node.is_at_least(Health::Away) {
             self.fail(node, format!("no answer within {away:?}"));
         } else if delay <= away + Stopwatch::TICK {
             let is_slow = delay > slow + Stopwatch::TICK;
-            if node.set(if is_slow { Condition::Slow } else { Condition::Answering }) {
+            if node.set(if is_slow { Health::Slow } else { Health::Answering }) {
                 self.failures.fetch_add(is_slow.into(), Relaxed);
-                self.sum_up();
+                self.refresh_status();
             }
         }
     }
@@ -218,7 +219,7 @@ impl Nodes {
                 result = &mut work => return result.map_err(|error| error.to_string()),
                 () = stopwatch.tick() => {}
             }
-            if !node.is_at_least(Condition::Away) && stopwatch.elapsed > SLOW_AFTER.min(most) {
+            if !node.is_at_least(Health::Away) && stopwatch.elapsed > SLOW_AFTER.min(most) {
                 self.note_delay(node, stopwatch.elapsed);
             }
         }
@@ -228,8 +229,8 @@ impl Nodes {
     pub(super) fn fail(&self, node: &Node, cause: String) {
         self.failures.fetch_add(1, Relaxed);
         *node.cause.lock() = cause;
-        node.set(Condition::Away);
-        self.sum_up();
+        node.set(Health::Away);
+        self.refresh_status();
         let (started, throttle) = &self.reports_away;
         if let Some(cause) = self.fault().filter(|_| throttle.allows(nanos(started.elapsed()), 1)) {
             self.report(Report::Away(cause));
@@ -237,11 +238,11 @@ impl Nodes {
     }
 
     /// Brings all that follows from the nodes' own states up to date.
-    pub(super) fn sum_up(&self) {
+    pub(super) fn refresh_status(&self) {
         let table = self.table.lock();
         let all = || table.all.values().chain([&self.unknown]);
-        let is_troubled = all().any(|it| it.is_at_least(Condition::Slow));
-        let is_up = |node: &Node| !node.is_at_least(Condition::Away);
+        let is_troubled = all().any(|it| it.is_at_least(Health::Slow));
+        let is_up = |node: &Node| !node.is_at_least(Health::Away);
         let is_connected = !table.owners.is_empty()
             && is_up(&self.unknown)
             && table.owners.iter().all(|(_, it)| is_up(it) && it.replicas.load(Relaxed) > 0);

@@ -10,18 +10,18 @@ use crate::control::{Retry, Usage};
 use crate::window::Span;
 
 /// A pause of Redis says nothing of when a client may come again, so it is told to try soon.
-pub(super) fn unasked(now: Nanos) -> Refusal {
+pub(super) fn retry_soon(now: Nanos) -> Refusal {
     Refusal { retry: Retry::soon(now), spares_lock_out: true }
 }
 
 impl Cache {
     /// What all replicas were last known to use, and what this one has added since.
     fn used_alone(&mut self, now: Nanos) -> (u64, u64) {
-        let Slots { held, shown, .. } = self.slots;
+        let Slots { held, in_view, .. } = self.slots;
         match self.ledger.kind {
             Kind::Slots => (
-                self.view.total().saturating_sub(shown.saturating_sub(held)),
-                held.saturating_sub(shown),
+                self.view.total().saturating_sub(in_view.saturating_sub(held)),
+                held.saturating_sub(in_view),
             ),
             _ => (self.view.used(now), self.outbox.admitted(now)),
         }
@@ -51,7 +51,7 @@ impl Cache {
             {
                 None
             }
-            _ => Some(unasked(now)),
+            _ => Some(retry_soon(now)),
         }
     }
 

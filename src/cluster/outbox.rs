@@ -5,11 +5,13 @@ use std::mem;
 use super::batch::Detail;
 use super::replica::random_id;
 use super::view::Stamp;
-use crate::clock::Nanos;
+use crate::clock::{Nanos, SECOND};
 use crate::rule::MAX_AMOUNT;
 
 /// How often updates are sent. They may be what makes a call fail.
 const DELIVERIES: u32 = 5;
+/// Redis knows an id for a second longer than this.
+const ID_LASTS_FOR: Nanos = 9 * SECOND;
 
 /// A change to an allowance, which the script makes before it grants anything.
 #[derive(Clone, Copy, Debug)]
@@ -53,9 +55,11 @@ impl Update {
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    unsent: Vec<Update>,
+    /// Each with the number of the operator's action that it is for, or zero.
+    unsent: Vec<(Update, u64)>,
     /// Until Redis confirms these, they are sent again under the same id, and nothing else is.
-    sent: Vec<Update>,
+    sent: Vec<(Update, u64)>,
+    sent_at: Nanos,
     id: u64,
     deliveries: u32,
 }
@@ -66,15 +70,16 @@ impl Outbox {
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = Update> {
-        self.sent.iter().chain(&self.unsent).copied()
+        self.sent.iter().chain(&self.unsent).map(|(update, _)| *update)
     }
 
-    pub(super) fn add(&mut self, update: Update) {
+    pub(super) fn add(&mut self, update: Update, inquiry: u64) {
         if let Update::Admitted(new) = update {
             self.unsent
-                .retain(|it| !matches!(it, Update::Admitted(old) if old.expires <= new.last));
+                .retain(|(it, _)| !matches!(it, Update::Admitted(old) if old.expires <= new.last));
         }
-        let merge = |earlier: &mut Update| match (earlier, update) {
+        let merge = |(earlier, its_inquiry): &mut (Update, u64)| match (earlier, update) {
+            _ if *its_inquiry != inquiry => false,
             (Update::GiveBack(time, count), Update::GiveBack(same, more)) if *time == same => {
                 *count += more;
                 true
@@ -94,13 +99,13 @@ impl Outbox {
             _ => false,
         };
         if !self.unsent.last_mut().is_some_and(merge) {
-            self.unsent.push(update);
+            self.unsent.push((update, inquiry));
         }
     }
 
     /// Takes back what was admitted without Redis, and returns the part that Redis has been told of.
     pub(super) fn take_back(&mut self, mut amount: u64) -> u64 {
-        for update in self.unsent.iter_mut().rev() {
+        for (update, _) in self.unsent.iter_mut().rev() {
             if let Update::Admitted(Admitted { count, .. }) = update {
                 let part = amount.min(*count);
                 (*count, amount) = (*count - part, amount - part);
@@ -124,23 +129,41 @@ impl Outbox {
     }
 
     /// The updates for the next call, and their id.
-    pub(super) fn send(&mut self) -> (&[Update], Option<u64>) {
-        if self.deliveries == DELIVERIES {
+    pub(super) fn send(
+        &mut self,
+        now: Nanos,
+    ) -> (impl Iterator<Item = Update> + Clone, Option<u64>) {
+        if self.deliveries > 0 && now > self.sent_at + ID_LASTS_FOR {
+            // They may have been made. What gives room is better lost than made twice.
+            self.sent.retain(|(it, _)| {
+                matches!(it, Update::Spend(_) | Update::Hold { .. } | Update::Admitted(_))
+            });
+        }
+        if self.deliveries == DELIVERIES || self.sent.is_empty() {
             self.confirm();
+            self.sent = mem::take(&mut self.unsent);
+            self.id = if self.sent.is_empty() { 0 } else { random_id() };
         }
-        if self.sent.is_empty() && !self.unsent.is_empty() {
-            (self.sent, self.id) = (mem::take(&mut self.unsent), random_id());
+        if self.deliveries == 0 {
+            self.sent_at = now;
         }
-        self.deliveries += u32::from(!self.sent.is_empty());
-        (&self.sent, (!self.sent.is_empty()).then_some(self.id))
+        self.deliveries += 1;
+        (self.sent.iter().map(|(update, _)| *update), (!self.sent.is_empty()).then_some(self.id))
     }
 
     pub(super) fn confirm(&mut self) {
         (self.sent, self.deliveries) = Default::default();
     }
 
-    /// An operator is told when a call fails, and decides whether to try again.
-    pub(super) fn forget_operators(&mut self) {
-        self.sent.retain(|it| matches!(it, Update::GiveBack(..) | Update::Admitted(_)));
+    /// Hears that Redis did not run the last call.
+    pub(super) fn note_not_run(&mut self) {
+        self.deliveries = self.deliveries.saturating_sub(1);
+    }
+
+    /// An operator is told when an action fails, and decides whether to try again.
+    pub(super) fn forget(&mut self, inquiry: u64) {
+        [&mut self.sent, &mut self.unsent]
+            .into_iter()
+            .for_each(|list| list.retain(|(_, it)| *it != inquiry));
     }
 }

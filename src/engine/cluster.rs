@@ -36,20 +36,24 @@ pub(super) fn connect(
     use super::{DiagnosticKind, Event};
     use crate::cluster::Report;
 
+    const EVICTS: &str = "is short of memory and evicts keys. A client whose key is evicted gets its \
+        whole limit again. Give Redis more memory, or set `maxmemory-policy` to `noeviction`.";
+    const SHARED: &str = "shares its limit with one that is alike, in another layer or engine with \
+        the same store. Give the rules different names, or the same name if they are to share.";
+
     // The link's task may outlive the engine for a moment, and its streams must end with it.
     let events = std::sync::Arc::downgrade(events);
     let report = move |report: Report| {
         let Some(events) = events.upgrade() else { return };
         match report {
-Report::Connected => events.emit(&Event::RedisConnected),
-Report::Away(cause) => events.emit(&Event::RedisAway { cause }),
-Report::Evicted(server) => events.note_once(DiagnosticKind::StoreEvicts, || format!(
-"Redis at {server} is short of memory and evicts keys. A client whose key is evicted gets its whole \
-limit again. Give Redis more memory, or set `maxmemory-policy` to `noeviction`.")),
-Report::Shared(pattern) => events.note_once(DiagnosticKind::QuotaShared, || format!(
-"Two layers or engines with one store have a cluster rule on `{pattern}` that Redis can't tell \
-apart, so they share its limit. Give the rules different names, or the same name if they are to share.")),
-}
+            Report::Connected => events.emit(&Event::RedisConnected),
+            Report::Away(cause) => events.emit(&Event::RedisAway { cause }),
+            Report::Evicted(server) => events
+                .note_once(DiagnosticKind::StoreEvicts, || format!("Redis at {server} {EVICTS}")),
+            Report::Shared(pattern) => events.note_once(DiagnosticKind::QuotaShared, || {
+                format!("The cluster rule on `{pattern}` {SHARED}")
+            }),
+        }
     };
     Link::start(store, clock.clone(), report).map(Into::into)
 }
@@ -82,6 +86,12 @@ mod absent {
     pub(crate) enum Link {}
     pub(crate) enum Ledger {}
     pub(crate) enum Cluster {}
+
+    impl Link {
+        pub(crate) fn retire(&self) {
+            match *self {}
+        }
+    }
 
     impl Ledger {
         pub(crate) fn all(

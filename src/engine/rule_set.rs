@@ -30,6 +30,12 @@ pub(super) struct Services {
     pub(super) link: Option<Arc<Link>>,
 }
 
+impl Drop for Services {
+    fn drop(&mut self) {
+        self.link.iter().for_each(|link| link.retire());
+    }
+}
+
 #[derive(Default)]
 pub(super) struct RuleSet {
     pub(super) version: u64,

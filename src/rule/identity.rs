@@ -33,6 +33,8 @@ pub(crate) struct Shape<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Algorithm {
     pub(crate) is_paced: bool,
+    /// Waiters for a slot or a turn of Redis are not those for one of the replica's own.
+    queues_for_redis: bool,
     counts_slow_calls: bool,
     counts_streak: bool,
     signal: Option<Discriminant<Signal>>,
@@ -65,6 +67,8 @@ impl<'a> Identity<'a> {
             shape: Shape { kind: rule.kind(), by: by.as_ref(), cost: rule.cost(), relate },
             algorithm: Algorithm {
                 is_paced: limit.is_some_and(|limit| limit.is_paced()),
+                queues_for_redis: limit
+                    .is_some_and(|it| it.cluster && (it.is_paced() || it.period.is_none())),
                 counts_slow_calls: breaker
                     .is_some_and(|it| matches!(it.trigger, Trigger::SlowRatio { .. })),
                 counts_streak: breaker

@@ -155,7 +155,7 @@ async fn run(topology: Topology, servers: Vec<Server>, own_faults: &[Fault]) {
 
     site.replicas.iter_mut().for_each(|replica| replica.tell("stop"));
     for user in 0..load::STREAMING_USERS {
-        let (slots, mut tries) = (site.observer.allowance("slots").key(&user.to_string()), 0..150);
+        let (slots, mut tries) = (site.observer.allowance("slots").key(user.to_string()), 0..150);
         while slots.peek().await.unwrap().used > 0 {
             tries.next().expect("a slot was lost");
             sleep(Duration::from_millis(100)).await;

@@ -93,6 +93,28 @@ async fn slots_are_shared_out_in_an_outage_and_a_server_that_lost_them_is_told_a
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_slot_that_is_freed_in_an_outage_can_be_taken_again() {
+    let mut server = Server::new();
+    let [a] = replicas(Limit::in_flight(1), || store(&server.url())).await;
+    let slot = hold(&a, "", 1).await;
+    server.stop();
+    drop(slot);
+    eventually("it noticed", || is_reported(&a)).await;
+    assert_eq!(hold(&a, "", 9).await.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_paced_rule_in_shadow_mode_counts_the_turns_that_are_too_far_off() {
+    let server = Server::new();
+    let [a, b] =
+        replicas(Limit::per_minute(1).pace(MINUTE * 5 / 2).shadow(), || store(&server.url())).await;
+    assert_eq!(admitted(&a, "", 2).await + admitted(&b, "", 5).await, 7);
+    assert_eq!(b.rule_status()[0].refused_in_shadow, 4);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_queue_gets_the_slots_that_another_replica_frees_by_priority() {
     let server = Server::new();
     let limit = Limit::in_flight(1).queue(MINUTE).priority(Key::named("user"), ["top"]);

@@ -183,6 +183,23 @@ async fn a_settlement_during_a_pause_of_redis_counts_once() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn an_action_that_fails_is_not_made_later_but_a_settlement_beside_it_is() {
+    let mut server = Server::with(&["--appendonly", "yes"]);
+    let limit = Limit::per_hour(1000).cost("tokens").name("rule").cluster();
+    let sentinel =
+        Sentinel::builder(limit).number("tokens").redis(store(&server.url())).build().unwrap();
+    let mut entry = sentinel.call("api").number("tokens", 10).enter_async().await.unwrap();
+    server.stop();
+    entry.settle("tokens", 200);
+    sentinel.allowance("rule").adjust(500).await.unwrap_err();
+    crate::eventually("a fault began", || !sentinel.cluster_status().unwrap().connected).await;
+    server.start();
+    crate::connected(&sentinel).await;
+    assert_eq!(sentinel.allowance("rule").peek().await.unwrap().used, 200);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_replica_that_has_not_heard_of_a_reset_locks_nobody_out() {
     let server = Server::new();
     let [a, b] = replicas(&server, &Limit::per_hour(2).lock_out(HOUR));

@@ -41,14 +41,19 @@ impl Script {
         details: &[Detail],
     ) -> (u64, u64) {
         redis::cmd("SET").arg("now").arg(now).exec(&mut self.1).unwrap();
-        let places = [2, 9, 8 + 3 * details.len() as u32].map(u32::to_be_bytes);
+        let boundaries: Vec<_> = (0..5)
+            .filter(|_| kind == "calendar")
+            .map(|at| (now / terms[1] + at - 1) * terms[1])
+            .collect();
+        let from = 8 + boundaries.len() as u32;
+        let places = [2, from, from + 3 * details.len() as u32 - 1].map(u32::to_be_bytes);
         let record =
             [&[1, 0, 0, 1], places.as_flattened(), &(needed as f64).to_be_bytes()].concat();
         let reply = self
             .0
             .key(&keys)
             .arg(record)
-            .arg((kind, &terms, 0, 0, 1))
+            .arg((kind, &terms, 0, 0, boundaries))
             .arg(details)
             .invoke(&mut self.1);
         match reply.unwrap() {
@@ -177,19 +182,15 @@ fn the_script_and_the_local_window_owe_and_forgive_alike() {
                 6 => allowance.release().now_or_never().map(|_| ("release", 0)),
                 _ => None,
             };
-            let boundaries = (0..5)
-                .filter(|_| is_calendar)
-                .map(|at| ("boundary", (now / period + at - 1) * period, 0));
             let cost = random.u64(1..=limit.div_ceil(3));
             let updates = errand
                 .into_iter()
                 .flat_map(|(word, number)| [("updates", 0, 0), (word, number, 0)]);
-            let (details, id): (Vec<_>, _) =
-                (boundaries.chain(updates).collect(), format!("call {seed} {step}"));
+            let (details, id): (Vec<_>, _) = (updates.collect(), format!("call {seed} {step}"));
             let (granted, _) = script.call(
                 now,
                 [&seed.to_string(), &id],
-                ("window", [limit, period, period / 25]),
+                (if is_calendar { "calendar" } else { "window" }, [limit, period, period / 25]),
                 cost,
                 &details,
             );

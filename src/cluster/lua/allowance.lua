@@ -36,13 +36,13 @@ local function load(copies, expiry)
 end
 
 -- Returns the string, and the time from which it says nothing.
-local function dump(it, expiry, terms)
+local function dump(it, terms)
   local records, ends, notes = {}, 0, it.notes
   for at, last in ipairs(it.lasts) do
     local count = it.counts[at]
     if count > 0 then
       local high_bits = math.floor(count / WORD)
-      records[#records + 1], ends = pack('>dI4', last, count - high_bits * WORD), expiry(last)
+      records[#records + 1], ends = pack('>dI4', last, count - high_bits * WORD), terms.expiry(last)
       if high_bits > 0 then records[#records + 1] = pack('>dI4', -high_bits, HIGH_BITS) end
       if it.holders[at] then records[#records + 1] = pack('>dI4', -it.holders[at], HOLDER) end
     end

@@ -22,52 +22,69 @@ local function read(at)
   return written[KEYS[at]] or values[at] or ''
 end
 
--- The details are triples of a word and two numbers. Settings come first, and then updates.
-local function read_call(terms, needed, from, to)
-  local call, boundaries = { least = needed, needed = needed, first_update = to + 1 }, nil
-  for at = from, to, 3 do
-    local word, number = ARGV[at], tonumber(ARGV[at + 1])
-    if word == 'updates' then
-      call.first_update = at + 3
-      break
-    elseif word == 'boundary' then
-      boundaries = boundaries or {}
-      boundaries[#boundaries + 1] = number
-    else
-      call[word] = number
-    end
+-- A calendar has five boundaries around the caller's date, and goes by the one window that holds now.
+local function read_terms(at)
+  local period, bucket, boundaries = ARGV[at + 2] + 0, ARGV[at + 3] + 0, nil
+  local terms = {
+    kind = ARGV[at], limit = ARGV[at + 1] + 0, period = period, bucket = bucket,
+    lease = ARGV[at + 4] + 0, spreads = ARGV[at + 5] + 0,
+  }
+  if terms.kind == 'calendar' then
+    boundaries = {}
+    for number = 1, 5 do boundaries[number] = ARGV[at + 5 + number] + 0 end
+    terms.kind, terms.boundaries = 'window', boundaries
+    terms.is_off_date = now < boundaries[1] or now >= boundaries[4]
   end
-  call.boundaries = boundaries
-  function call.bucket_end(time)
-    if not boundaries then return time - time % terms.bucket + terms.bucket end
+  function terms.bucket_end(time)
+    if not boundaries then return time - time % bucket + bucket end
     for _, boundary in ipairs(boundaries) do
       if time < boundary then return boundary end
     end
-    return time + terms.period - (time - boundaries[#boundaries]) % terms.period
+    return time + period - (time - boundaries[5]) % period
   end
-  call.expiry = boundaries and call.bucket_end or function(last) return last + terms.period end
+  terms.expiry = boundaries and terms.bucket_end or function(last) return last + period end
+  -- When the present bucket began, and the last time that no longer counts.
+  terms.edge, terms.oldest = now - now % bucket, now - period
+  for _, boundary in ipairs(boundaries or {}) do
+    if boundary <= now then terms.edge, terms.oldest = boundary, boundary - 1 end
+  end
+  return terms
+end
+
+local function lifetime_until(time)
+  return string.format('%.0f', math.ceil((time - now) / 1000) + 1)
+end
+
+-- The details are triples of a word and two numbers. Settings come first, and then updates.
+local function read_call(needed, from, to)
+  local call = { least = needed, needed = needed, first_update = to + 1 }
+  for at = from, to, 3 do
+    if ARGV[at] == 'updates' then
+      call.first_update = at + 3
+      break
+    end
+    call[ARGV[at]] = tonumber(ARGV[at + 1])
+  end
   return call
 end
 
-local function load_spread(keys, copies, terms, call)
-  local it = load(copies, call.expiry)
+local function load_spread(keys, copies, terms)
+  local it = load(copies, terms.expiry)
   if terms.spreads == ALWAYS or terms.spreads == IF_OVER_LIMIT and it.used > terms.limit then
     local is_spread = false
     for at, key in ipairs(keys) do
       local pieces = spread(key, copies[at] or '', terms)
       copies[at], is_spread = pieces or copies[at], is_spread or pieces ~= nil
     end
-    it = load(copies, call.expiry)
+    it = load(copies, terms.expiry)
     it.is_changed = it.is_changed or is_spread
   end
   return it
 end
 
 local function answer(first, names, guesses, cell, marker, terms, needed, from, to)
-  local call, keys, copies, is_new = read_call(terms, needed, from, to), {}, {}, true
-  -- A calendar's boundaries are those around the caller's date, which must be near enough to ours.
-  local dates = call.boundaries
-  if dates and (now < dates[1] or now >= dates[#dates - 1]) then return { 0, 0, '', 0 } end
+  local call, keys, copies, is_new = read_call(needed, from, to), {}, {}, true
+  if terms.is_off_date then return { 0, 0, '', 0 } end
 
   for at = first, first + names + guesses - 1 do
     local stored = read(at)
@@ -81,7 +98,7 @@ local function answer(first, names, guesses, cell, marker, terms, needed, from, 
     is_of_cell = copies[1] ~= ''
     if cell == JOINS_CELL then keys = { KEYS[first + names + guesses] } end
   end
-  local it = load_spread(keys, copies, terms, call)
+  local it = load_spread(keys, copies, terms)
   local notes, update, grant = it.notes, kinds[terms.kind](it, terms, call)
 
   -- The caller's limit is noted if it came with the request. No note can be zero, so that is a half.
@@ -105,13 +122,13 @@ local function answer(first, names, guesses, cell, marker, terms, needed, from, 
   local granted, counted_at = 0, 0
   if call.least > 0 and (notes[HELD] or 0) <= now then granted, counted_at = grant() end
 
-  local stored, ends = dump(it, call.expiry, terms)
+  local stored, ends = dump(it, terms)
   for _, key in ipairs((it.is_changed or granted > 0) and keys or {}) do
     written[key] = stored
     if ends <= now then
       redis.call('DEL', key)
     else
-      redis.call('SET', key, stored, 'PX', string.format('%.0f', math.ceil((ends - now) / 1000) + 1))
+      redis.call('SET', key, stored, 'PX', lifetime_until(ends))
     end
   end
   return { granted, counted_at, stored, is_of_cell and 1 or 0 }
@@ -123,11 +140,9 @@ local call, sub, KEYS = redis.call, string.sub, KEYS
 for offset = 1, #records, 24 do
   local names, guesses, cell, marks, at, from, to, needed = unpack_record('>BBBBI4I4I4d', records, offset)
   if at ~= terms_at then
-    terms_at, lifetime, terms = at, ARGV[at + 6], {
-      kind = ARGV[at], limit = ARGV[at + 1] + 0, period = ARGV[at + 2] + 0, bucket = ARGV[at + 3] + 0,
-      lease = ARGV[at + 4] + 0, spreads = ARGV[at + 5] + 0,
-    }
-    limit, oldest, edge = terms.limit, now - terms.period, now - now % terms.bucket
+    terms_at, terms = at, read_terms(at)
+    limit, oldest, edge = terms.is_off_date and 0 or terms.limit, terms.oldest, terms.edge
+    lifetime = lifetime_until(terms.expiry(now))
   end
   local others = first + names + guesses + (cell > 0 and 1 or 0)
 

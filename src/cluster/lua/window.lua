@@ -3,7 +3,7 @@
 function kinds.window(it, terms, call)
   local MAX_COUNT = 2 ^ 54
   local limit, period, lease = terms.limit, terms.period, terms.lease
-  local notes, bucket_end, expiry = it.notes, call.bucket_end, call.expiry
+  local notes, bucket_end, expiry = it.notes, terms.bucket_end, terms.expiry
   local lasts, counts, used = it.lasts, it.counts, it.used
 
   local function add(time, count)
@@ -42,7 +42,7 @@ function kinds.window(it, terms, call)
         if left <= math.max(0, most - part) then break end
         time, left = expiry(lasts[at]), left - counts[at]
       end
-      time = time + (periods - (call.boundaries and 0.5 or 1)) * period
+      time = time + (periods - (terms.boundaries and 0.5 or 1)) * period
       add(math.floor(math.min(time, now + LONGEST_DEBT)), part)
       debt, periods_ahead = debt - part, periods_ahead + periods
     end
@@ -84,7 +84,7 @@ function kinds.window(it, terms, call)
     if room < call.least then return 0, 0 end
     local granted = math.min(call.needed, room)
     -- Half of the room stays for other replicas, and no lease runs into a calendar's next window.
-    local may_lease = not call.boundaries or expiry(now + lease) == expiry(now)
+    local may_lease = not terms.boundaries or expiry(now + lease) == expiry(now)
     local leased = may_lease and math.min(call.lease or 0, math.floor((room - granted) / 2)) or 0
     -- A lease may be used until it expires, so that is when it is counted.
     local counted_at = math.max(leased > 0 and now + lease or now, (notes[RESET] or 0) + 1)
