@@ -148,7 +148,10 @@ impl Cache {
 
     /// What Redis would say, if it is known to be no.
     pub(super) fn refusal(&self, cost: u64, limit: u64, now: Nanos) -> Option<Refusal> {
-        let is_believed = now < self.believed_until || self.leased_at(cost, limit, now).is_some();
+        // A bucket's view is in the time of one limit.
+        let is_for_limit = self.view.empty_at.is_none() || limit == self.limit;
+        let is_believed =
+            now < self.believed_until && is_for_limit || self.leased_at(cost, limit, now).is_some();
         let refusal = is_believed.then(|| self.last_seen_refusal(cost, limit, now))?;
         // A lock-out lasts too long to rest on anything but Redis's answer.
         refusal.filter(|it| it.spares_lock_out || !self.ledger.locks_out)

@@ -294,16 +294,20 @@ impl<C: Control> Control for Cluster<C> {
         let is_alone = self.is_at_least(Health::Away, allowance, cx);
         self.account(allowance, cx, cx.history.room).tell(|cache| {
             cache.limit = cx.limit;
-            match update {
-                Update::GiveBack(ADMITTED_ALONE, amount) => match cache.outbox.take_back(amount) {
-                    0 => {}
-                    told => cache.add_update(Update::Credit(told)),
-                },
+            match (update, change) {
+                (Update::GiveBack(counted_at, amount), Change::Refund(ticket, _)) => {
+                    let expires = span.map_or(0, |it| it.expiry(ticket.value));
+                    cache.give_back(
+                        Some(counted_at).filter(|it| *it != ADMITTED_ALONE),
+                        amount,
+                        expires,
+                    );
+                }
                 // It counts against the replica's share, and from now rather than from Redis's return.
-                Update::Spend(amount) if is_alone && span.is_some() => {
+                (Update::Spend(amount), _) if is_alone && span.is_some() => {
                     cache.admit_alone(amount, cx.limit, span, now)
                 }
-                update => cache.add_update(update),
+                _ => cache.add_update(update),
             }
         });
     }

@@ -71,7 +71,7 @@ impl Ledger {
             identities.iter().zip(shared).find(|(it, is_shared)| *is_shared && it.name.is_none())
         {
             // The caller may hold a lock.
-            let (nodes, pattern) = (link.nodes.clone(), rule.pattern.clone());
+            let (nodes, pattern) = (link.nodes.clone(), rule.resource.to_owned());
             link.runtime.spawn(async move { nodes.report(Report::Shared(pattern)) });
         }
         let in_use: HashSet<u64> = addresses.iter().flatten().copied().collect();

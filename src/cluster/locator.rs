@@ -88,7 +88,12 @@ impl Locator {
             match assigned {
                 Ok(()) => has_found = true,
                 Err(cause) if !has_found => {
-                    nodes.fail(&nodes.unknown, cause);
+                    let asked = if let Self::Sentinel(_) = self {
+                        "Redis Sentinel, or the primary that it names"
+                    } else {
+                        "the cluster"
+                    };
+                    nodes.fail(&nodes.unknown, format!("asking {asked}: {cause}"));
                     nodes.requeue(&nodes.unknown);
                 }
                 Err(_) => {}

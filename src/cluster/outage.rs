@@ -5,6 +5,7 @@
 use super::cache::{Cache, Refusal, Slots};
 use super::ledger::Kind;
 use super::outbox::{Admitted, Update};
+use super::view::Stamp;
 use crate::clock::{Nanos, SECOND};
 use crate::control::{Retry, Usage};
 use crate::window::Span;
@@ -62,6 +63,27 @@ impl Cache {
         }
         let share = limit.saturating_sub(known) / self.ledger.sharers();
         Usage { used: limit - share.saturating_sub(own), ..usage }
+    }
+
+    /// Has permits that go back count as room, until Redis shows them so. They were counted at
+    /// `counted_at`, unless they were admitted without Redis, and would count until `expires`.
+    pub(super) fn give_back(&mut self, counted_at: Option<Stamp>, amount: u64, expires: Nanos) {
+        let ledger = self.ledger.clone();
+        match (&ledger.kind, &mut self.view.empty_at, counted_at) {
+            (Kind::Bucket(pace), Some(empty_at), _)
+                if ledger.link.nodes.is_troubled() && pace.time_to_fill(self.limit) > 0 =>
+            {
+                let permits = amount.saturating_mul(counted_at.map_or(ledger.sharers(), |_| 1));
+                *empty_at = (*empty_at - pace.refill_time(permits, self.limit)).max(i64::MIN / 4);
+            }
+            (Kind::Window(_), _, Some(_)) => self.view.note_returned(amount, expires),
+            _ => {}
+        }
+        match counted_at.ok_or_else(|| self.outbox.take_back(amount)) {
+            Ok(counted_at) => self.add_update(Update::GiveBack(counted_at, amount)),
+            Err(0) => {}
+            Err(told) => self.add_update(Update::Credit(told)),
+        }
     }
 
     /// Notes an admission, which Redis is to hear of. `span` is that of the rule's window.

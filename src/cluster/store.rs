@@ -121,13 +121,17 @@ impl RedisStore {
         primary: &str,
         namespace: &str,
     ) -> Result<Self, RedisStoreError> {
-        let (store, primary) = (Self::cluster(sentinels, namespace)?, node(primary)?);
+        let no_name = || {
+            RedisStoreError(
+                "expected the primary's name in a URL such as `redis://mymaster`".into(),
+            )
+        };
+        let store = Self::cluster(sentinels, namespace)?;
+        let primary = if primary.contains("://") { node(primary)? } else { return Err(no_name()) };
         let (ConnectionAddr::Tcp(name, _) | ConnectionAddr::TcpTls { host: name, .. }) =
             primary.addr()
         else {
-            return Err(RedisStoreError(
-                "expected the primary's name in a URL such as `redis://mymaster`".into(),
-            ));
+            return Err(no_name());
         };
         let topology = Topology::Sentinel { sentinels: store.servers, name: name.clone() };
         Ok(Self { servers: vec![primary], topology, ..store })

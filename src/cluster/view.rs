@@ -25,6 +25,8 @@ const BY_EXPIRY: Span = Span::new(0, 1, Expiry::LastEvent);
 #[derive(Clone, Default)]
 pub(super) struct View {
     buckets: Tally,
+    /// What this replica has given back since.
+    returned: Tally,
     pub(super) held_until: Nanos,
     /// Changes when an allowance is reset or credited. Zero if it has not been lately.
     pub(super) revision: Stamp,
@@ -89,9 +91,13 @@ impl View {
         self.buckets.falls_to(&BY_EXPIRY, target)
     }
 
-    /// The count, without what has expired.
+    /// The count, without what has expired or been given back.
     pub(super) fn used(&mut self, now: Nanos) -> u64 {
-        self.buckets.expire(&BY_EXPIRY, now)
+        self.buckets.expire(&BY_EXPIRY, now).saturating_sub(self.returned.expire(&BY_EXPIRY, now))
+    }
+
+    pub(super) fn note_returned(&mut self, count: u64, expires: Nanos) {
+        self.returned.add(&BY_EXPIRY, expires, count);
     }
 
     pub(super) fn usage(&mut self, limit: u64, now: Nanos) -> Usage {

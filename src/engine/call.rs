@@ -116,7 +116,8 @@ impl<'a> Call<'a> {
     /// Starts the call as [`enter_async`](Self::enter_async) does, and blocks the thread for any wait.
     ///
     /// This is how a plain thread, or `spawn_blocking`, uses a [cluster](crate::Limit::cluster) rule. The
-    /// runtime that the engine was built in must be running. Without a store, it is [`enter`](Self::enter).
+    /// runtime that the engine was built in does the waiting, so it must be a multi-thread one, or be
+    /// driven by another thread. Without a store, it is [`enter`](Self::enter).
     ///
     /// # Errors
     ///

@@ -11,6 +11,9 @@ pub(crate) struct Identity<'a> {
     pub(crate) shape: Shape<'a>,
     pub(crate) algorithm: Algorithm,
     pub(crate) name: Option<&'a str>,
+    /// As it is written, for messages.
+    #[cfg(feature = "redis")]
+    pub(crate) resource: &'a str,
     /// However it is spelt.
     pub(crate) pattern: String,
     pub(crate) period: Option<Duration>,
@@ -76,6 +79,8 @@ impl<'a> Identity<'a> {
                 signal,
             },
             name: name.as_deref(),
+            #[cfg(feature = "redis")]
+            resource: rule.resource(),
             pattern: pattern.canonical(),
             period: rule.period().or(breaker.map(|breaker| breaker.over)),
             is_calendar: limit.is_some_and(|limit| limit.is_calendar()),

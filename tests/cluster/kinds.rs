@@ -165,6 +165,40 @@ async fn a_bucket_is_shared_out_in_an_outage_and_redis_learns_of_it() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_bucket_keeps_what_was_taken_through_a_change_of_plan_or_rate() {
+    let server = Server::new();
+    let limit = |amount| by_user(Limit::per_hour(amount).burst(10)).cluster();
+    for (user, before, after) in [("faster", 10, 100), ("slower", 100, 10)] {
+        assert_eq!(admitted(&engine(limit(before), store(&server.url())), user, 4).await, 4);
+        assert_eq!(admitted(&engine(limit(after), store(&server.url())), user, 20).await, 6);
+    }
+    let sentinel = engine(limit(10), store(&server.url()));
+    assert_eq!(admitted(&sentinel, "ann", 20).await, 10);
+    sentinel.reload(limit(10).tier(100, ["ann"])).unwrap();
+    assert_eq!(admitted(&sentinel, "ann", 200).await, 90);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_surplus_comes_back_during_an_outage() {
+    for limit in [Limit::per_day(10_000), Limit::per_day(10_000).burst(10_000)] {
+        let mut server = Server::new();
+        let builder = Sentinel::builder(limit.cost("tokens").cluster()).number("tokens");
+        let sentinel = builder.redis(store(&server.url())).build().unwrap();
+        let reserve = |tokens| sentinel.call("api").number("tokens", tokens).enter_async();
+        let mut entry = reserve(9000).await.unwrap();
+        server.stop();
+        eventually("it noticed", || is_reported(&sentinel)).await;
+        for _ in 0..20 {
+            entry.settle("tokens", 100);
+            entry = reserve(2000).await.unwrap();
+        }
+        assert!(reserve(7000).await.is_err());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn replicas_take_turns_at_one_pace() {
     for rate in [20, 500] {
         let server = Server::new();

@@ -6,6 +6,16 @@
 function kinds.bucket(it, terms, call)
   local notes, each = it.notes, terms.period / math.max(terms.limit, 1)
 
+  -- Under another plan or rate, as much has been taken from a bucket as before.
+  if terms.bucket > 0 then
+    local old_fill, old_each = notes[TIME_TO_FILL], notes[PERMIT_TIME]
+    if notes[EMPTY_AT] and old_each and (old_each ~= each or old_fill ~= terms.bucket) then
+      local taken = math.max(0, notes[EMPTY_AT] + old_fill - now) / old_each
+      notes[EMPTY_AT] = math.max(1, math.ceil(now + math.min(taken * each - terms.bucket, LONGEST_DEBT)))
+    end
+    notes[TIME_TO_FILL], notes[PERMIT_TIME] = terms.bucket, each
+  end
+
   local function empty_at(time, depth)
     return math.max(notes[EMPTY_AT] or 0, time - depth)
   end
