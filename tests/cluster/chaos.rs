@@ -35,12 +35,23 @@ fn setting(name: &str, default: u64) -> u64 {
         .map_or(default, |it| it.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
+/// Sentinel cuts a server's connections when it changes its role, so this may take a second try.
+fn replication(server: &Server) -> String {
+    let ask = |_| {
+        redis::cmd("INFO")
+            .arg("replication")
+            .query(&mut redis::Client::open(server.url()).ok()?.get_connection().ok()?)
+            .ok()
+    };
+    (0..5).find_map(ask).expect("the server does not answer")
+}
+
 fn is_primary(server: &Server) -> bool {
-    server.run::<String>("INFO replication").contains("role:master")
+    replication(server).contains("role:master")
 }
 
 fn is_in_step(server: &Server) -> bool {
-    is_primary(server) || server.run::<String>("INFO replication").contains("master_link_status:up")
+    is_primary(server) || replication(server).contains("master_link_status:up")
 }
 
 struct Site {
@@ -85,8 +96,14 @@ impl Site {
             Fault::Migrate => return self.migrate(at).await,
             Fault::FailOver if matches!(self.topology, Topology::Cluster(_)) => {
                 let successor = self.servers.iter().find(|it| !is_primary(it)).unwrap();
-                successor.run::<()>("CLUSTER FAILOVER");
-                eventually("it took over", || is_primary(successor)).await;
+                // The others don't vote again soon after another fail-over, and an attempt lasts five seconds.
+                for check in (0..900).take_while(|_| !is_primary(successor)) {
+                    if check % 60 == 0 {
+                        successor.run::<()>("CLUSTER FAILOVER");
+                    }
+                    sleep(Duration::from_millis(100)).await;
+                }
+                assert!(is_primary(successor), "it never took over");
             }
             Fault::FailOver => {
                 self.servers[at].stop();
