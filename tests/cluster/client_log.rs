@@ -91,7 +91,9 @@ pub(crate) fn judge(log: &[Line], outages: &Outages) -> String {
             refused.iter().min_by_key(|it| it.answered).filter(|_| rule == "quota")
         {
             // Each replica has one call under way for a user, which may be counted without its answer.
-            let lost = REPLICAS * overlaps(&outages.lost_calls, from, to);
+            // That may be the first of the second for which the user is busy.
+            let began = lines.iter().map(|it| it.asked - 1_000_000).max().unwrap_or(from).min(from);
+            let lost = REPLICAS * overlaps(&outages.lost_calls, began, to);
             let before = admitted.iter().filter(|it| it.asked <= first.answered).count() as u64;
             assert!(before + lost >= limit, "refused after {before}: {first:?}");
             exact += 1;
