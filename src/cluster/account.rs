@@ -342,6 +342,11 @@ impl Caller for Account {
                 cache.outbox.note_not_run();
                 state.watchers.append(&mut watchers);
             }
+            Err(NoReply::Unreachable) => {
+                (cache.slots.is_due, cache.queued) = (self.holder != 0, None);
+                cache.outbox.note_unreachable();
+                waiting.clear();
+            }
             Err(NoReply::MayHaveRun) => cache.slots.is_due = self.holder != 0,
         }
         self.schedule(guard);

@@ -12,6 +12,7 @@ use super::RedisStore;
 use crate::rule::{Condition, Identity};
 
 pub(super) const SLOTS: usize = 16_384;
+pub(super) const ALL_SLOTS: std::ops::RangeInclusive<u16> = 0..=SLOTS as u16 - 1;
 /// Each guess at an earlier address is one more key to read.
 const MAX_GUESSES: usize = 16;
 

@@ -27,6 +27,8 @@ use crate::window::CalendarWindows;
 
 /// In a ticket, in the place of the time at which Redis counted it.
 const ADMITTED_ALONE: u64 = 1;
+/// The same for a key without room, which can't take back what it has told. It waits for the outcome.
+const UNTOLD: u64 = 2;
 
 pub(crate) struct Cluster<C> {
     pub(super) local: C,
@@ -159,18 +161,12 @@ impl<C: Control> Cluster<C> {
         })
     }
 
-    /// Returns the account, unless the admission is only in the replica's own count.
-    fn take_alone(
-        &self,
-        allowance: &mut Allowance<C::State>,
-        cx: &Context<'_>,
-    ) -> Option<Arc<Account>> {
+    /// Notes an admission that Redis is to hear of.
+    fn take_alone(&self, allowance: &mut Allowance<C::State>, cx: &Context<'_>) -> Arc<Account> {
         let account = self.account(allowance, cx, cx.history.room);
         let (cost, span) = (self.cost(cx), self.local.span(cx.now));
-        (account.is_kept || account.holder != 0).then(|| {
-            account.tell(|cache| cache.admit_alone(cost, cx.limit, span, cx.now));
-            account
-        })
+        account.tell(|cache| cache.admit_alone(cost, cx.limit, span, cx.now));
+        account
     }
 }
 
@@ -238,8 +234,16 @@ impl<C: Control> Control for Cluster<C> {
                     None => return Taken::Later(self.ask(allowance, cx)),
                 }
             }
+            Standing::Alone if !has_slots && self.ledger.refunds && cx.place != Place::Own => {
+                (UNTOLD, None)
+            }
             Standing::Alone => {
-                self.take_alone(allowance, cx).map_or((0, None), |it| (ADMITTED_ALONE, Some(it)))
+                let account = self.take_alone(allowance, cx);
+                if account.is_kept || has_slots {
+                    (ADMITTED_ALONE, Some(account))
+                } else {
+                    (0, None)
+                }
             }
             _ => (0, None),
         };
@@ -272,6 +276,8 @@ impl<C: Control> Control for Cluster<C> {
             }
         } else if end.earns_refund() {
             self.change(allowance, cx, Change::Refund(it, cx.cost));
+        } else if it.outer == NonZeroU64::new(UNTOLD) {
+            self.take_alone(allowance, cx);
         }
     }
 
@@ -288,6 +294,7 @@ impl<C: Control> Control for Cluster<C> {
             {
                 None
             }
+            Change::Refund(ticket, _) if ticket.outer == NonZeroU64::new(UNTOLD) => None,
             change => update(change),
         };
         let Some(update) = update else { return };
@@ -328,6 +335,16 @@ impl<C: Control> Control for Cluster<C> {
             Room::Nothing
         };
         Some(inquire(self.account(allowance, cx, room), self.ledger.clone(), inquiry, cx.limit))
+    }
+
+    fn prolong(&self, allowance: &Allowance<C::State>) {
+        if let Some(AccountSlot(Some(account))) = allowance.extension() {
+            account.tell(|cache| {
+                cache.follow(&self.ledger);
+                // Any update has the key written, with the new expiry.
+                cache.add_update(Update::Spend(0));
+            });
+        }
     }
 
     fn calendar(&self) -> Option<&Arc<CalendarWindows>> {

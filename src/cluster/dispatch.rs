@@ -10,16 +10,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
-use futures_util::stream::{FuturesOrdered, StreamExt};
+use futures_util::stream::{FuturesOrdered, FuturesUnordered, StreamExt};
 use redis::aio::MultiplexedConnection;
-use redis::{Client, Cmd, ConnectionInfo, RedisResult, ServerErrorKind, Value};
+use redis::{Client, ConnectionInfo, RedisResult, ServerErrorKind, Value};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 
-use super::batch::{self, Call, Cell, Reply};
+use super::batch::Call;
 use super::connection::{self, connect, is};
 use super::heartbeat::Heartbeat;
-use super::node::{Caller, Health, NoReply, Node, Stopwatch};
+use super::node::{Health, Node, Stopwatch};
 use super::nodes::Nodes;
+use super::sender::{Callers, Sender, Sending};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -28,12 +29,12 @@ const SETTLED: Duration = Duration::from_secs(3);
 /// How long an old connection has to answer once a new one has, and how often a new one is tried.
 const GRACE: Duration = Duration::from_millis(250);
 const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(3);
+const PROMOTION_TIME: Duration = Duration::from_secs(1);
 /// How often those who have stood in line through an outage are asked whether they still need to.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// Redis takes a millisecond or two for all that is under way, so our own queue is never its delay.
 const CALLS_IN_A_SCRIPT: usize = 32;
 const MAX_UNDER_WAY: usize = 256;
-const MAX_REDIRECTS: usize = 5;
 
 /// The node for a server. Its task is started if it is new.
 pub(super) fn node_for(
@@ -56,21 +57,6 @@ struct Dispatch {
     node: Arc<Node>,
     client: Client,
     heartbeat: Heartbeat,
-}
-
-/// The callers of a script that is under way. Any that it leaves without a reply are told so.
-struct Callers(VecDeque<Arc<dyn Caller>>);
-
-impl Callers {
-    fn fail(&mut self, why: NoReply) {
-        self.0.drain(..).for_each(|caller| caller.finish(Err(why)));
-    }
-}
-
-impl Drop for Callers {
-    fn drop(&mut self) {
-        self.fail(NoReply::MayHaveRun);
-    }
 }
 
 impl Drop for Dispatch {
@@ -123,9 +109,21 @@ impl Dispatch {
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let connection = connect(&self.client).await?;
-        self.heartbeat.beat(&self.nodes, &self.node, connection.clone()).await?;
-        Ok(connection)
+        let (began, mut awaits_promotion) = (Instant::now(), false);
+        loop {
+            let connection = connect(&self.client).await?;
+            let Err(error) = self.heartbeat.beat(&self.nodes, &self.node, connection.clone()).await
+            else {
+                return Ok(connection);
+            };
+            // Redis Sentinel's choice is still a replica for a moment, and cuts its connections then.
+            awaits_promotion |=
+                is(&error, ServerErrorKind::ReadOnly) && self.nodes.store.is_sentinel();
+            if !awaits_promotion || began.elapsed() > PROMOTION_TIME {
+                return Err(error);
+            }
+            sleep(FIRST_RETRY).await;
+        }
     }
 
     /// A connection may be silent for good while its server is well. But it is given up only then,
@@ -147,6 +145,11 @@ impl Dispatch {
         connection: MultiplexedConnection,
     ) -> RedisResult<Option<MultiplexedConnection>> {
         let (nodes, node) = (&self.nodes, &*self.node);
+        let node_at = &|host: &str, port| {
+            let server = connection::at(self.client.get_connection_info(), host, port);
+            node_for(nodes, server, &tokio::runtime::Handle::current())
+        };
+        let sender = Sender { nodes, node_at };
         node.connection.send_replace(Some(connection.clone()));
         nodes.note_delay(node, Duration::ZERO);
         let mut beats = interval_at(Instant::now() + HEARTBEAT_EVERY, HEARTBEAT_EVERY);
@@ -156,6 +159,8 @@ impl Dispatch {
         let (mut under_way, mut sent) =
             (FuturesOrdered::<BoxFuture<'_, _>>::new(), VecDeque::new());
         let (mut calls, mut last_delay) = (0, Duration::ZERO);
+        // Scripts that have gone on to the node that their slot is moving to, and are not this one's delay.
+        let mut redirected = FuturesUnordered::<Sending<'_>>::new();
         loop {
             while calls < MAX_UNDER_WAY
                 && let Some(scripts) = self.next_scripts()
@@ -164,26 +169,31 @@ impl Dispatch {
                     sent.push_back((stopwatch.elapsed, script.len()));
                     calls += script.len();
                     // It leaves now, and not after the replies that are waiting have been read.
-                    let mut sending = self.send(connection.clone(), callers, script).boxed();
+                    let mut sending = sender.send(connection.clone(), callers, script).boxed();
                     let early = (&mut sending).now_or_never();
                     under_way.push_back(early.map_or(sending, |result| ready(result).boxed()));
                 }
             }
-            if node.is_closed() && (sent.is_empty() || node.is_at_least(Health::Away)) {
+            if node.is_closed()
+                && (sent.is_empty() && redirected.is_empty() || node.is_at_least(Health::Away))
+            {
                 return Ok(None);
             } else if sent.is_empty() && node.is_at_least(Health::Slow) {
                 // Only a quick answer shows that it is well again.
                 let mut connection = connection.clone();
                 sent.push_back((stopwatch.elapsed, 0));
                 under_way.push_back(
-                    async move { answered(redis::cmd("PING").query_async(&mut connection).await) }
-                        .boxed(),
+                    async move {
+                        answered(redis::cmd("PING").query_async(&mut connection).await)
+                            .map(|()| None)
+                    }
+                    .boxed(),
                 );
             }
             tokio::select! {
                 biased;
                 Some(result) = under_way.next() => {
-                    result?;
+                    redirected.extend(result?);
                     let (sent_at, count) = sent.pop_front().unwrap_or_default();
                     (calls, last_delay, replacement) = (calls - count, stopwatch.elapsed - sent_at, None);
                     // Those who have their answers go on, and Redis works on their next calls meanwhile.
@@ -191,6 +201,7 @@ impl Dispatch {
                         tokio::task::yield_now().await;
                     }
                 }
+                Some(()) = redirected.next() => {}
                 () = stopwatch.tick(), if !sent.is_empty() => {
                     if node.is_at_least(Health::Away) {
                         replacement.get_or_insert_with(|| self.replacement().boxed());
@@ -198,7 +209,7 @@ impl Dispatch {
                 }
                 _ = beats.tick(), if !node.is_at_least(Health::Away) => {
                     sent.push_back((stopwatch.elapsed, 0));
-                    under_way.push_back(self.heartbeat.beat(nodes, &self.node, connection.clone()).boxed());
+                    under_way.push_back(self.heartbeat.beat(nodes, &self.node, connection.clone()).map(|it| it.map(|()| None)).boxed());
                 }
                 next = async { match &mut replacement { Some(it) => it.await, None => pending().await } } => {
                     return Ok(Some(next));
@@ -229,121 +240,6 @@ impl Dispatch {
             scripts[at].1.push(call);
         }
         Some(scripts)
-    }
-
-    async fn send(
-        &self,
-        connection: MultiplexedConnection,
-        mut callers: Callers,
-        calls: Vec<Call>,
-    ) -> RedisResult<()> {
-        self.nodes.calls.fetch_add(calls.len() as u64, Relaxed);
-        let replies = match self.call(connection.clone(), &calls).await {
-            // Behind one address there may be a proxy that shards.
-            Err(error)
-                if is(&error, ServerErrorKind::CrossSlot)
-                    && calls.iter().any(|it| it.client.slot != calls[0].client.slot) =>
-            {
-                self.nodes.is_sharded.store(true, Relaxed);
-                callers.fail(NoReply::NotRun);
-                return Ok(());
-            }
-            // They stand in line again, at the slot's new node. Nodes may disagree on that for a moment.
-            Err(error) if is(&error, ServerErrorKind::Moved) && self.nodes.store.is_cluster() => {
-                sleep(Duration::from_millis(1)).await;
-                callers.fail(NoReply::NotRun);
-                return Ok(());
-            }
-            Err(error) if is(&error, ServerErrorKind::TryAgain) => {
-                match self.call_by_key(&connection, &calls).await {
-                    Err(error) if is(&error, ServerErrorKind::Moved) => return Ok(()),
-                    replies => replies?,
-                }
-            }
-            replies => replies?,
-        };
-        callers.0.drain(..).zip(replies).for_each(|(caller, reply)| caller.finish(Ok(reply)));
-        Ok(())
-    }
-
-    async fn call(
-        &self,
-        connection: MultiplexedConnection,
-        calls: &[Call],
-    ) -> RedisResult<Vec<Reply>> {
-        let command = |is_loaded| batch::command(&self.nodes.store.namespace, calls, is_loaded);
-        batch::replies(calls, self.run_script(connection, command).await?)
-    }
-
-    /// While a slot migrates, only a script with one key is sure to find its place.
-    async fn call_by_key(
-        &self,
-        connection: &MultiplexedConnection,
-        calls: &[Call],
-    ) -> RedisResult<Vec<Reply>> {
-        let mut replies = Vec::new();
-        for call in calls {
-            let (mut each, mut has_cell) = (Vec::new(), call.cell != Cell::Ignores);
-            if has_cell {
-                let look = Call { needed: 0, details: Vec::new(), ..call.for_cell() };
-                has_cell =
-                    self.call(connection.clone(), &[look]).await?.iter().any(|it| it.is_of_cell);
-            }
-            let is_for_cell = has_cell && call.details.iter().all(|(word, ..)| *word != "updates");
-            for part in call.split().chain(is_for_cell.then(|| call.for_cell())) {
-                each.extend(self.call(connection.clone(), &[part]).await?);
-            }
-            replies.extend(each.into_iter().min_by_key(|reply| reply.granted));
-        }
-        Ok(replies)
-    }
-
-    /// Sends the script's text if the server lacks it, and follows a Redis Cluster's redirections.
-    async fn run_script(
-        &self,
-        mut connection: MultiplexedConnection,
-        command: impl Fn(bool) -> Cmd,
-    ) -> RedisResult<Value> {
-        let (mut is_loaded, mut is_asking, mut tries) = (true, false, 0);
-        loop {
-            let result = if is_asking {
-                let mut both = redis::pipe();
-                both.cmd("ASKING").add_command(command(is_loaded));
-                let mut replies = connection.send_packed_commands(&both, 1, 1).await?;
-                replies.pop().unwrap_or(Value::Nil).extract_error()
-            } else {
-                connection.send_packed_command(&command(is_loaded)).await?.extract_error()
-            };
-            tries += 1;
-            let error = match result {
-                Err(error) if tries <= MAX_REDIRECTS => error,
-                result => return result,
-            };
-            if let Some((server, slot)) =
-                error.redirect_node().filter(|_| self.nodes.store.is_cluster())
-            {
-                let Some((host, Ok(port))) =
-                    server.rsplit_once(':').map(|(host, port)| (host, port.parse()))
-                else {
-                    return Err(error);
-                };
-                let server = connection::at(self.client.get_connection_info(), host, port);
-                let node = node_for(&self.nodes, server, &tokio::runtime::Handle::current())?;
-                is_asking = is(&error, ServerErrorKind::Ask);
-                if !is_asking {
-                    self.nodes.note_move(slot, node);
-                    return Err(error);
-                }
-                let mut connections = node.connection.subscribe();
-                let connected =
-                    timeout(HEARTBEAT_EVERY, connections.wait_for(Option::is_some)).await;
-                connection = connected.ok().and_then(|it| it.ok()?.clone()).ok_or(error)?;
-            } else if is(&error, ServerErrorKind::NoScript) {
-                is_loaded = false;
-            } else {
-                return Err(error);
-            }
-        }
     }
 }
 

@@ -41,6 +41,8 @@ pub(crate) struct Ledger {
     pub(super) limit_varies: bool,
     pub(super) is_priced: bool,
     pub(super) locks_out: bool,
+    /// Whether a call that succeeds gives its permit back.
+    pub(super) refunds: bool,
     /// Permits that are out on a lease look spent, which must not lock anyone out.
     pub(super) may_lease: bool,
     /// How long a request may wait for a paced turn.
@@ -117,6 +119,7 @@ impl Ledger {
             limit_varies: spec.varies(),
             is_priced: spec.cost.is_some(),
             locks_out: spec.lock_out.is_some(),
+            refunds: spec.only_failures,
             may_lease: matches!(kind, Kind::Window(_))
                 && !spec.only_failures
                 && spec.lock_out.is_none(),

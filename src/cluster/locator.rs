@@ -12,14 +12,14 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
 use super::RedisStore;
-use super::address::SLOTS;
+use super::address::ALL_SLOTS;
 use super::connection::{self, connect};
 use super::dispatch::node_for;
 use super::node::Node;
 use super::nodes::Nodes;
 use super::store::Topology;
+use super::successor::Successor;
 
-const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS as u16 - 1;
 /// The least time between two looks, which is also that while any node is in trouble.
 const SOONEST: Duration = Duration::from_millis(250);
 /// A cluster redirects calls, but a primary that Sentinel has replaced goes on taking them for a while.
@@ -34,7 +34,7 @@ enum Locator {
     /// The nodes that the store names, and then the primaries that were last found.
     Cluster { known: Vec<ConnectionInfo>, seeds: usize, next: usize },
     /// One client for each sentinel, so that one that is silent holds up no other.
-    Sentinel(Vec<SentinelClient>),
+    Sentinel(Vec<SentinelClient>, Arc<Successor>),
 }
 
 /// Has the nodes found, now and for as long as they are open.
@@ -52,7 +52,12 @@ pub(super) fn start(nodes: &Arc<Nodes>, runtime: &Handle) -> RedisResult<()> {
         }
         Topology::Sentinel { sentinels, name } => {
             let clients = sentinels.iter().map(|it| sentinel_client(store, it, name));
-            Locator::Sentinel(clients.collect::<RedisResult<_>>()?)
+            let (clients, successor) = (clients.collect::<RedisResult<_>>()?, Arc::default());
+            for sentinel in sentinels {
+                let (nodes, successor) = (nodes.clone(), Arc::clone(&successor));
+                runtime.spawn(Successor::follow(successor, nodes, sentinel.clone(), name.clone()));
+            }
+            Locator::Sentinel(clients, successor)
         }
     };
     runtime.spawn(locator.run(Running(nodes.clone())));
@@ -77,7 +82,7 @@ impl Drop for Running {
 impl Locator {
     async fn run(mut self, running: Running) {
         let (nodes, mut has_found) = (&running.0, false);
-        let every = if let Self::Sentinel(_) = self { SENTINEL_EVERY } else { CLUSTER_EVERY };
+        let every = if let Self::Sentinel(..) = self { SENTINEL_EVERY } else { CLUSTER_EVERY };
         while !nodes.unknown.is_closed() {
             // Once the primaries are known, a look that fails is no fault.
             let judged = if has_found { Arc::new(Node::default()) } else { nodes.unknown.clone() };
@@ -88,7 +93,7 @@ impl Locator {
             match assigned {
                 Ok(()) => has_found = true,
                 Err(cause) if !has_found => {
-                    let asked = if let Self::Sentinel(_) = self {
+                    let asked = if let Self::Sentinel(..) = self {
                         "Redis Sentinel, or the primary that it names"
                     } else {
                         "the cluster"
@@ -121,10 +126,10 @@ impl Locator {
                 }
                 Ok(primaries)
             }
-            Self::Sentinel(clients) => {
+            Self::Sentinel(clients, successor) => {
                 let (client, _) =
                     select_ok(clients.iter_mut().map(|it| it.async_get_client().boxed())).await?;
-                let found = client.get_connection_info().addr().clone();
+                let found = successor.of(client.get_connection_info()).addr().clone();
                 Ok(vec![(ALL_SLOTS, store.servers[0].clone().set_addr(found))])
             }
         }

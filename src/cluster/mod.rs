@@ -23,7 +23,9 @@ mod nodes;
 mod outage;
 mod outbox;
 mod replica;
+mod sender;
 mod store;
+mod successor;
 mod view;
 
 pub(crate) use control::Cluster;

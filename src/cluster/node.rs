@@ -30,6 +30,8 @@ pub(super) trait Caller: Send + Sync {
 pub(super) enum NoReply {
     NotRun,
     MayHaveRun,
+    /// The key is at a node that is away, though its slot is not yet. Nobody is to wait for it.
+    Unreachable,
 }
 
 /// Whether anyone waits for a call. Those that only bring news go after the others.

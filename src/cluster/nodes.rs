@@ -190,9 +190,14 @@ impl Nodes {
         })
     }
 
+    /// After how long a silent node is slow, and after how long it is away.
+    pub(super) fn patience(&self) -> [Duration; 2] {
+        self.store.deadline.map_or([SLOW_AFTER, AWAY_AFTER], |it| [it; 2])
+    }
+
     /// Hears how long a node has been silent, or has taken to answer.
     pub(super) fn note_delay(&self, node: &Node, delay: Duration) {
-        let [slow, away] = self.store.deadline.map_or([SLOW_AFTER, AWAY_AFTER], |it| [it; 2]);
+        let [slow, away] = self.patience();
         // The first tick of a stopwatch comes at once.
         if delay > away + Stopwatch::TICK && !node.is_at_least(Health::Away) {
             self.fail(node, format!("no answer within {away:?}"));

@@ -160,6 +160,11 @@ impl Outbox {
         self.deliveries = self.deliveries.saturating_sub(1);
     }
 
+    /// Hears that the last call may have run, and that its updates are not why it failed.
+    pub(super) fn note_unreachable(&mut self) {
+        self.deliveries = self.deliveries.min(1);
+    }
+
     /// An operator is told when an action fails, and decides whether to try again.
     pub(super) fn forget(&mut self, inquiry: u64) {
         [&mut self.sent, &mut self.unsent]

@@ -137,6 +137,10 @@ impl RedisStore {
         Ok(Self { servers: vec![primary], topology, ..store })
     }
 
+    pub(super) fn is_sentinel(&self) -> bool {
+        matches!(self.topology, Topology::Sentinel { .. })
+    }
+
     pub(super) fn is_cluster(&self) -> bool {
         matches!(self.topology, Topology::Cluster)
     }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::clock::{Nanos, nanos};
 use crate::rule::{BreakerSpec, Trigger, Window};
-use crate::store::{Allowance, Count, History, Policy, State};
+use crate::store::{Allowance, Count, History, Policy, State, Uses};
 use crate::window::Span;
 
 pub(crate) struct Breaker {
@@ -207,9 +207,9 @@ impl Policy for Breaker {
         Some(self.span)
     }
 
-    fn add_batch(&self, circuit: &mut Circuit, history: &mut History, last_use: Nanos, good: i64) {
+    fn add_batch(&self, circuit: &mut Circuit, history: &mut History, good: Uses) {
         if let Circuit::Closed(counts) = circuit {
-            self.count(counts, history, last_use, good as u64, false);
+            self.count(counts, history, good.last_at, good.net as u64, false);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Context, Control, End, Request, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::{Nanos, SECOND};
-use crate::store::{Allowance, History, Policy, State};
+use crate::store::{Allowance, History, Policy, State, Uses};
 
 const SLOT: Ticket = Ticket::new(Stage::Ended, 0);
 
@@ -21,8 +21,8 @@ impl Policy for InFlight {
         slots.0 == 0
     }
 
-    fn add_batch(&self, slots: &mut Slots, _: &mut History, _: Nanos, uses: i64) {
-        slots.0 += uses as i32;
+    fn add_batch(&self, slots: &mut Slots, _: &mut History, uses: Uses) {
+        slots.0 += uses.net as i32;
     }
 }
 

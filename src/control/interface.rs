@@ -22,6 +22,10 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
     /// Whether it hands out slots or turns, which requests may queue for.
     const CAN_QUEUE: bool = false;
 
+    /// Whether its loans only spare it some of the requests, so that the end of another changes nothing
+    /// for them.
+    const SAMPLES: bool = false;
+
     /// Says what the rule wants for the request, and spends nothing.
     fn check(&self, allowance: &mut Allowance<Self::State>, cx: &mut Context<'_>) -> Verdict;
 
@@ -56,6 +60,9 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
     ) -> Option<RemoteStatus> {
         None
     }
+
+    /// Hears of each of its keys after a reload has made the period longer.
+    fn prolong(&self, _: &Allowance<Self::State>) {}
 
     fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
         None

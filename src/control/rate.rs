@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Change, Context, Control, End, Request, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
-use crate::store::{Allowance, Count, Counting, History, Lookup, Policy};
+use crate::store::{Allowance, Count, Counting, History, Lookup, Policy, Uses};
 use crate::window::{CalendarWindows, Span, TallyBucket, Windows};
 
 /// A longer history is too slow to follow for each of a key's requests.
@@ -50,8 +50,8 @@ impl<W: Windows> Policy for Rate<W> {
         self.at(now, |span, _| Some(*span))
     }
 
-    fn add_batch(&self, count: &mut Count, history: &mut History, last_use: Nanos, uses: i64) {
-        self.at(last_use, |span, _| count.add(history, span, last_use, uses as u64));
+    fn add_batch(&self, count: &mut Count, history: &mut History, uses: Uses) {
+        self.at(uses.last_at, |span, _| count.add(history, span, uses.last_at, uses.net as u64));
     }
 
     fn counting(&self, now: Nanos) -> Option<Counting> {

@@ -212,13 +212,13 @@ impl Entry {
         self.held.extras(&self.plan.steps.threads)
     }
 
-    /// Only a request that has waited or has reservations can need them.
+    /// Only a request that has waited, has reservations or has no room in a table can need them.
     pub(super) fn keep_key_values(
         &mut self,
         key_values: impl IntoIterator<Item = (u16, KeyValue)>,
     ) {
-        if let Some(extras) = self.held.extras.as_mut() {
-            extras.key_values.extend(key_values);
+        if self.held.extras.is_some() || self.held.due_at(Stage::Final).any(|it| it.0.in_overflow) {
+            self.extras().key_values.extend(key_values);
         }
     }
 

@@ -57,7 +57,7 @@ impl<C: Control> Locked<'_, C> {
         let Some(loans) = self.loans.as_mut().filter(|loans| !loans.is_empty()) else { return 0 };
         loans.recall(
             |loan, batch| loan.terms.key == self.claim.key && is_due(loan, batch),
-            |_, time, uses| self.control.add_batch(self.allowance, self.cx.history, time, uses),
+            |_, uses| self.control.add_batch(self.allowance, self.cx.history, uses),
         );
         loans.lent(self.claim.key)
     }
@@ -441,7 +441,8 @@ impl<C: Control> Gate for ControlGate<C> {
         let mut notice = None;
         let mut release = |mut locked: Locked<'_, C>| {
             let now = locked.cx.now;
-            locked.recall(|loan, _| uses.is_none() || !loan.holds_for(terms, now));
+            let ends_loans = uses.is_none() && !C::SAMPLES;
+            locked.recall(|loan, _| ends_loans || !loan.holds_for(terms, now));
             self.control.release(locked.allowance, &mut locked.cx, ticket, end);
             if C::CAN_QUEUE && ticket.due > Stage::Started && !self.sharing.is_plain() {
                 Self::note_free_slot((claim, ticket), locked.allowance, now, end);

@@ -46,8 +46,7 @@ impl<C: Control> ControlGate<C> {
         let (now, sharing) = (cx.now, &self.sharing);
         let (max_wait, usage) =
             if sharing.ranks { self.rank(claim, allowance, cx) } else { (sharing.max_wait, None) };
-        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.turns_time);
-        cx.queueing.waiters = allowance.extension::<Queue>().map_or(0, Queue::len) as u32;
+        Self::show_queue(allowance, cx);
         let verdict = self.control.check(allowance, cx);
         if !cx.request.may_wait
             || cx.queueing.is_barred
@@ -80,6 +79,13 @@ impl<C: Control> ControlGate<C> {
             );
         };
         (Verdict::WaitUntil(turn), Some(Joining { position, max_wait, displaces }))
+    }
+
+    /// Tells the control who is waiting already.
+    pub(super) fn show_queue(allowance: &Allowance<C::State>, cx: &mut Context<'_>) {
+        let queue = allowance.extension::<Queue>();
+        (cx.queueing.backlog, cx.queueing.waiters) =
+            queue.map_or((0, 0), |it| (it.turns_time, it.len() as u32));
     }
 
     /// Tells the control of the request's favour. Returns how long it may wait, and its tenant's usage.
@@ -260,7 +266,7 @@ impl<C: Control> ControlGate<C> {
     /// When a waiter that has lost its place should come again.
     fn retry(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Retry {
         let soonest = Retry::soon(cx.now).max(Retry::At(allowance.held_until()));
-        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.turns_time);
+        Self::show_queue(allowance, cx);
         let is_paced = self.sharing.scarce == Some(Scarce::Turns);
         match is_paced.then(|| self.control.check(allowance, cx)) {
             Some(Verdict::Refuse(retry)) => retry.max(soonest),

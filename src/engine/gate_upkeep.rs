@@ -57,7 +57,7 @@ impl<C: Control> ControlGate<C> {
         locked.recall(|_, _| true);
         let Locked { allowance, cx, .. } = locked;
         self.control.refresh(allowance, cx);
-        cx.queueing.backlog = allowance.extension::<Queue>().map_or(0, |queue| queue.turns_time);
+        Self::show_queue(allowance, cx);
         Status {
             has_opened: cx.notice.is_some(),
             usage: self.control.peek(allowance, cx),
@@ -208,10 +208,17 @@ impl<C: Control> Upkeep for ControlGate<C> {
 
     fn hand_over(&self, next: &dyn Upkeep, now: Nanos) {
         self.sharing.amount_in_force.store(next.sharing().amount, Relaxed);
-        if let Some((own, next)) = self.rate(now).zip(next.rate(now))
-            && is_too_coarse(own, next)
-        {
-            self.table.refine(&self.control, &next.0, now);
+        let Some((own, new)) = self.rate(now).zip(next.rate(now)) else { return };
+        if is_too_coarse(own, new) {
+            self.table.refine(&self.control, &new.0, now);
+        } else if new.0.expiry(now) > own.0.expiry(now) {
+            next.prolong();
+        }
+    }
+
+    fn prolong(&self) {
+        if C::KEEPS_HOLDS {
+            self.table.for_each(|allowance| self.control.prolong(allowance));
         }
     }
 

@@ -27,14 +27,22 @@ pub(crate) struct Loan {
     /// A loan of no permits says that the allowance is spent until it expires.
     pub(crate) permits: u64,
     pub(crate) expires: Nanos,
+    uses: Uses,
+}
+
+/// What a thread has done with a loan.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Uses {
     /// Below zero if more slots in flight came back than were taken.
-    used: i64,
-    last_use: Nanos,
+    pub(crate) net: i64,
+    /// How many slots came back.
+    pub(crate) returns: u32,
+    pub(crate) last_at: Nanos,
 }
 
 impl Loan {
     pub(crate) fn new(terms: Terms, permits: u64, now: Nanos, expires: Nanos) -> Self {
-        Self { terms, permits, expires, used: 0, last_use: now }
+        Self { terms, permits, expires, uses: Uses { last_at: now, ..Uses::default() } }
     }
 
     #[inline]
@@ -44,13 +52,14 @@ impl Loan {
 
     #[inline]
     pub(crate) fn covers(&self, uses: i64) -> bool {
-        self.used + uses <= self.permits as i64
+        self.uses.net + uses <= self.permits as i64
     }
 
     #[inline]
     pub(crate) fn spend(&mut self, now: Nanos, uses: i64) {
-        self.used += uses;
-        self.last_use = self.last_use.max(now);
+        self.uses.net += uses;
+        self.uses.returns = self.uses.returns.wrapping_add((uses < 0).into());
+        self.uses.last_at = self.uses.last_at.max(now);
     }
 }
 
@@ -118,15 +127,15 @@ impl Loans {
         }
     }
 
-    /// Ends the loans that `is_due` picks, and passes on each one's key, last use and uses.
+    /// Ends the loans that `is_due` picks, and passes on each one's key and uses.
     pub(crate) fn recall(
         &mut self,
         is_due: impl Fn(&Loan, &Arc<Batch>) -> bool,
-        mut count: impl FnMut(u64, Nanos, i64),
+        mut count: impl FnMut(u64, Uses),
     ) {
         for (_, batch) in self.0.extract_if(.., |(loan, batch)| is_due(loan, batch)) {
             if let Some(loan) = batch.lock().take() {
-                count(loan.terms.key, loan.last_use, loan.used);
+                count(loan.terms.key, loan.uses);
             }
         }
     }

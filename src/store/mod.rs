@@ -16,7 +16,7 @@ mod table;
 mod tree;
 
 pub(crate) use allowance::{Allowance, Extension, State};
-pub(crate) use batch::{Batch, Loan, Loans, Terms};
+pub(crate) use batch::{Batch, Loan, Loans, Terms, Uses};
 pub(crate) use budget::{Budget, Room};
 pub(crate) use count::Count;
 pub(crate) use history::History;

@@ -1,5 +1,6 @@
 //! What passes between a table and its rule.
 
+use super::Uses;
 use super::{Allowance, History, Loans, State};
 use crate::clock::Nanos;
 use crate::window::{Span, TallyBucket};
@@ -22,7 +23,7 @@ pub(crate) trait Policy {
     }
 
     /// Takes in the uses of a loan that has ended.
-    fn add_batch(&self, _: &mut Self::State, _: &mut History, _last_use: Nanos, _uses: i64) {}
+    fn add_batch(&self, _: &mut Self::State, _: &mut History, _: Uses) {}
 
     /// How to limit keys that have no room by counting them. With `None`, they share allowances.
     fn counting(&self, _now: Nanos) -> Option<Counting> {
@@ -83,8 +84,8 @@ impl<W: Wrapper> Policy for W {
         self.inner().span(now)
     }
 
-    fn add_batch(&self, state: &mut Self::State, history: &mut History, time: Nanos, uses: i64) {
-        self.inner().add_batch(state, history, time, uses);
+    fn add_batch(&self, state: &mut Self::State, history: &mut History, uses: Uses) {
+        self.inner().add_batch(state, history, uses);
     }
 
     fn counting(&self, now: Nanos) -> Option<Counting> {

@@ -87,9 +87,9 @@ impl<S: State> Shard<S> {
 
     pub(super) fn recall_loans(&mut self, policy: &impl Policy<State = S>) {
         let Self { slots, loans, history, .. } = self;
-        let count = |key, last_use, uses| {
+        let count = |key, uses| {
             if let Ok(at) = Self::seek(slots, key) {
-                policy.add_batch(&mut slots[at].1, history, last_use, uses);
+                policy.add_batch(&mut slots[at].1, history, uses);
             }
         };
         loans.recall(|_, _| true, count);

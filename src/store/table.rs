@@ -265,7 +265,7 @@ impl<S: State> Table<S> {
         let Some(bounds) = &self.bounds else { return false };
         let mut cleared = 0;
         for mut leaf in self.tree.leaves().filter(|leaf| leaf.shard.size() > 0).take(shards) {
-            leaf.shard.loans.recall(|_, _| true, |_, _, _| {});
+            leaf.shard.loans.recall(|_, _| true, |_, _| {});
             let old = mem::take(&mut *leaf.shard);
             drop(leaf);
             bounds.len.fetch_sub(old.len, Relaxed);

@@ -12,7 +12,9 @@ use tower_sentinel::Sentinel;
 use crate::client_log::{self, Outages, judge, micros};
 use crate::load::{self, Process, Topology};
 use crate::server::Server;
-use crate::topology::{add_successor, migrate, three_primaries_with, watched_pair};
+use crate::topology::{
+    add_successor, ask_for_failover, migrate, three_primaries_with, watched_pair,
+};
 use crate::{connected, eventually};
 
 const PERSISTENT: &[&str] = &["--appendonly", "yes"];
@@ -27,6 +29,7 @@ enum Fault {
     FreezeRedis,
     RestartRedis,
     FailOver,
+    PlannedFailOver,
     Migrate,
 }
 
@@ -112,6 +115,14 @@ impl Site {
                 self.servers[at].start();
                 eventually("it had loaded", || self.servers[at].is_loaded()).await;
                 self.servers[at].run::<()>(&format!("REPLICAOF 127.0.0.1 {port}"));
+            }
+            Fault::PlannedFailOver => {
+                let Topology::Sentinel(sentinels) = &self.topology else { unreachable!() };
+                ask_for_failover(&sentinels[0]).await;
+                // It is no outage, so limits have to stay exact.
+                eventually("the old one stepped down", || !is_primary(&self.servers[at])).await;
+                return eventually("all were in step", || self.servers.iter().all(is_in_step))
+                    .await;
             }
             Fault::FreezeRedis => self.servers[at].pause(1500 + 4 * pause).await,
             Fault::RestartRedis => {
@@ -209,5 +220,5 @@ async fn redis_cluster() {
 async fn redis_sentinel() {
     let (servers, sentinels) = watched_pair(PERSISTENT).await;
     let topology = Topology::Sentinel(sentinels.iter().map(Server::url).collect());
-    run(topology, servers.into(), &[Fault::FailOver]).await;
+    run(topology, servers.into(), &[Fault::FailOver, Fault::PlannedFailOver]).await;
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tower_sentinel::{DiagnosticKind, Key, Limit, Rules, Sentinel};
+use tower_sentinel::{DiagnosticKind, Key, Limit, Outcome, Rules, Sentinel};
 
 use crate::faults::{admitted_at_once, far_from, is_reported};
 use crate::server::Server;
@@ -250,4 +250,52 @@ async fn code_that_is_not_async_can_use_a_cluster_rule() {
     let on_a_plain_thread = move || std::thread::spawn(move || calls(b)).join().unwrap();
     let passed = tokio::task::spawn_blocking(move || (calls(a), on_a_plain_thread())).await;
     assert_eq!(passed.unwrap(), (2, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_longer_period_keeps_the_counts_of_keys_that_stay_quiet() {
+    let server = Server::new();
+    let rule = |limit: Limit| limit.by(Key::named("user")).name("rule").cluster();
+    let first = engine(rule(Limit::per_second(5)), store(&server.url()));
+    assert_eq!(admitted(&first, "ann", 4).await, 4);
+    first.reload(rule(Limit::per_hour(5))).unwrap();
+
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    let second = engine(rule(Limit::per_hour(5)), store(&server.url()));
+    assert_eq!(admitted(&second, "ann", 4).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn redis_learns_of_an_outages_admissions_for_keys_without_room() {
+    for only_failures in [false, true] {
+        let server = Server::new();
+        let limit = Limit::per_hour(5).by(Key::named("user")).max_keys(1).cluster();
+        let limit = if only_failures { limit.only_failures() } else { limit };
+        let start = || engine(limit.clone(), usual_store(&server.url()));
+        let first = start();
+        first
+            .call("api")
+            .key("user", "ann")
+            .enter_async()
+            .await
+            .unwrap()
+            .finish(Outcome::Exception);
+        server.signal("-STOP");
+        eventually("it was away", || !first.cluster_status().unwrap().connected).await;
+        for outcome in [Outcome::Exception, Outcome::Success, Outcome::Exception] {
+            first.call("api").key("user", "bob").enter_async().await.unwrap().finish(outcome);
+        }
+        server.signal("-CONT");
+        connected(&first).await;
+        tokio::time::sleep(Duration::from_millis(300)).await;
+
+        let (second, mut left) = (start(), 0);
+        while let Ok(entry) = second.call("api").key("user", "bob").enter_async().await {
+            entry.finish(Outcome::Exception);
+            left += 1;
+        }
+        assert_eq!(left, if only_failures { 3 } else { 2 });
+    }
 }

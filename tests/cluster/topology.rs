@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tower_sentinel::{Key, Limit, RedisStore, Sentinel};
+use tower_sentinel::{Key, Limit, RedisStore, Rules, Sentinel};
 
 use crate::faults::is_reported;
 use crate::server::{Server, free_port};
@@ -234,7 +234,74 @@ async fn redis_sentinel_leads_to_the_next_primary_even_if_one_sentinel_is_frozen
     assert_eq!((admitted(&a, "", 2).await, local_decisions(&a)), (2, 2));
     connected(&a).await;
     assert_eq!(a.allowance("rule").peek().await.unwrap().used, 6);
-    assert_eq!(admitted(&start(), "", 9).await, 4);
+    // It has followed the fail-over sooner than the sentinels tell a newcomer.
+    let b = start();
+    connected(&b).await;
+    assert_eq!(admitted(&b, "", 9).await, 4);
+}
+
+/// Has a healthy primary replaced, once Sentinel is ready to.
+pub(crate) async fn ask_for_failover(sentinel: &str) {
+    let mut sentinel = redis::Client::open(sentinel).unwrap().get_connection().unwrap();
+    let ask = redis::cmd("SENTINEL").arg("FAILOVER").arg("main").clone();
+    eventually("the fail-over began", || ask.exec(&mut sentinel).is_ok()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_planned_failover_loses_no_count_and_no_slot() {
+    let ([_primary, replica], sentinels) = watched_pair(&[]).await;
+    let rules = Rules::builder()
+        .rule("api", Limit::per_hour(30).by(Key::named("user")).name("rate").cluster())
+        .rule("api", Limit::in_flight(5).name("slots").cluster());
+    let store = RedisStore::sentinel(sentinels.iter().map(Server::url), "redis://main", "test");
+    let sentinel = engine(rules, store.unwrap());
+    eventually("it listened", || {
+        sentinels.iter().all(|it| it.run::<String>("CLIENT LIST").contains("psub=2"))
+    })
+    .await;
+    let held = sentinel.call("api").key("user", "ann").enter_async().await.unwrap();
+
+    ask_for_failover(&sentinels[2].url()).await;
+    let mut held = Some(held);
+    for call in 0..90 {
+        assert_eq!(admitted(&sentinel, &(call % 3).to_string(), 1).await, 1);
+        held.take_if(|_| call == 10);
+        tokio::time::sleep(Duration::from_millis(40)).await;
+    }
+    let rule = Limit::per_hour(30).by(Key::named("user")).name("rate").cluster();
+    let direct = engine(rule, crate::store(&replica.url()));
+    for user in ["0", "1", "2"] {
+        assert_eq!(direct.allowance("rate").key(user).peek().await.unwrap().used, 30);
+    }
+    assert_eq!(sentinel.allowance("slots").peek().await.unwrap().used, 0);
+    assert_eq!(local_decisions(&sentinel), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_frozen_target_of_a_migration_affects_only_the_keys_that_have_moved() {
+    let nodes = three_primaries().await;
+    let store = RedisStore::cluster([nodes[0].0.url()], "test").unwrap();
+    let sentinel = engine(Limit::per_hour(10).by(Key::named("user")).cluster(), store);
+    admitted(&sentinel, "ann", 1).await;
+    let at = nodes.iter().position(|(node, _)| !node.allowances().is_empty()).unwrap();
+    let (from, to) = (&nodes[at].0, &nodes[(at + 1) % 3].0);
+    let key = from.allowances().remove(0);
+    admitted_for_each(&sentinel, 1).await;
+
+    let slot: u16 = from.run(&format!("CLUSTER KEYSLOT {key}"));
+    let [source, target] = [from, to].map(|it| it.run::<String>("CLUSTER MYID"));
+    to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {source}"));
+    from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {target}"));
+    from.run::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
+    let away = to.run::<Vec<String>>("KEYS test:v1:{*").len() as u64;
+    to.signal("-STOP");
+
+    assert_eq!(admitted(&sentinel, "ann", 1).await, 1);
+    assert_eq!(admitted_for_each(&sentinel, 1).await, [1; 30]);
+    assert_eq!(local_decisions(&sentinel), away);
+    to.signal("-CONT");
 }
 
 #[tokio::test]

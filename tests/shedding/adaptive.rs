@@ -1,6 +1,7 @@
 //! How the adaptive limit treats each kind of call, and how it combines with the rest.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{Request, Response, StatusCode};
@@ -216,5 +217,44 @@ fn spells_of_slow_calls_on_a_service_without_a_queue_are_no_overload() {
             }
         }
         assert!(refused * 1000 < calls, "{slow_route} at {slow_per_second}: {refused} of {calls}");
+    }
+}
+
+/// 100,000 calls a second, at which most are not timed.
+fn keep_busy(door: &Guarded) {
+    door.waves(2000, 10, Duration::from_micros(100), Outcome::Success);
+}
+
+#[test]
+fn a_very_busy_service_has_every_call_counted_wherever_and_however_it_ends() {
+    let door = Guarded::by(Adaptive::new());
+    for outcome in [Outcome::Success, Outcome::Exception] {
+        keep_busy(&door);
+        let (few, many) = (door.burst(5), door.burst(300));
+        std::thread::spawn(move || few.into_iter().for_each(|it| it.finish(outcome)))
+            .join()
+            .unwrap();
+        assert_eq!(door.used(), Some(300));
+        drop(many);
+        keep_busy(&door);
+        let few = door.burst(5);
+        std::thread::spawn(move || few.into_iter().for_each(|it| it.finish(outcome)))
+            .join()
+            .unwrap();
+        assert_eq!(door.used(), Some(0));
+    }
+    let door = Guarded::by(Adaptive::new().max(20));
+    keep_busy(&door);
+    assert_eq!(door.burst(100).len(), 20);
+}
+
+#[test]
+fn a_very_busy_service_is_left_alone_until_it_is_overloaded() {
+    for pool in [Pool::new(16, 0.0002, Noise::Exponential), Pool::new(400, 0.005, Noise::TwoRoutes)]
+    {
+        let run =
+            simulate(Guarded::by(Adaptive::new()), &[pool.at(0.65, 4), pool.at(2.0, 4)], None, 1);
+        assert_eq!(run.refused(0..4), 0.0, "{pool:?}");
+        assert!(run.goodput(6..8) > 0.9 && run.p99(6..8) < 3.0 * pool.unloaded_p99(), "{pool:?}");
     }
 }

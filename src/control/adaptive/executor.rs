@@ -122,16 +122,23 @@ impl ExecutorBacklog {
         self.rt += (rt as f64 - self.rt) / 8.0;
     }
 
+    pub(super) fn add_untimed(&mut self, calls: u32) {
+        self.unsampled = self.unsampled.saturating_add(Nanos::from(calls) * LEAST_CALL_TIME);
+    }
+
+    /// Whether all calls are to yield.
+    #[inline]
+    pub(super) fn is_wary(&self, now: Nanos) -> bool {
+        self.limit.is_some() || self.evidence.bound.is_some() || now < self.wary_until
+    }
+
     /// Says whether a call that is admitted now is to yield, if it can.
     #[inline]
     pub(super) fn admit(&mut self, now: Nanos, may_wait: bool, is_overloaded: bool) -> bool {
         if self.limit.as_mut().is_some_and(|limit| !limit.admit(now)) {
             (self.limit, self.evidence) = Default::default();
         }
-        let is_wary = is_overloaded
-            || self.limit.is_some()
-            || self.evidence.bound.is_some()
-            || now < self.wary_until;
+        let is_wary = is_overloaded || self.is_wary(now);
         let is_sample =
             now >= self.next_sample && (self.unsampled >= SAMPLE_AFTER || self.yielded > 0);
         if is_sample && may_wait {

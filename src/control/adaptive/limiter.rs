@@ -6,6 +6,7 @@ use super::search::Search;
 use super::watch::{CHANCE_QUEUE, PIONEERS, Watch};
 use crate::clock::{Nanos, SECOND};
 use crate::control::{Context, Course, End, Outcome, Retry, Stage, Ticket, Timing, Usage, Verdict};
+use crate::store::Uses;
 
 /// While the service copes, the limit is this, or so many times what is usually in flight. It
 /// bounds the backlog that can build up before the response times tell.
@@ -15,6 +16,10 @@ const SILENCE: (Nanos, f64) = (SECOND, 8.0);
 const MAX_RELAPSES: u32 = 4;
 /// How long an unused limiter, or the end of an overload, is worth remembering.
 const REMEMBER_FOR: Nanos = 60 * SECOND;
+/// A busy service that copes needs only some of its calls timed. For the rest, a thread borrows so many
+/// slots for so long, provided that the loans of all threads can't reach the rule's `max`.
+const LOAN: (u64, Nanos) = (8, SECOND / 1000);
+const ROOM_FOR_LOANS: u32 = 10_000;
 
 /// A ticket holds the crowd at admission, and above it the group that the call belongs to: none,
 /// the pioneers, or the trial of that number.
@@ -35,6 +40,8 @@ pub(crate) struct Bounds {
 #[derive(Default)]
 pub(crate) struct Limiter {
     in_flight: u32,
+    /// Calls that have ended here, though the loans that they began on are still out.
+    ended_early: u32,
     pioneers: u32,
     trial: u32,
     /// When a call last started or ended.
@@ -50,6 +57,9 @@ pub(crate) struct Limiter {
 }
 
 impl Limiter {
+    /// The ticket of a call that began on a loan. No other has a crowd of zero.
+    pub(crate) const UNTIMED: Ticket = Ticket::new(Stage::Responded, 0);
+
     pub(crate) fn in_flight(&self) -> u32 {
         self.in_flight
     }
@@ -188,7 +198,7 @@ impl Limiter {
         if let (0, Some(limit)) = (self.in_flight, &mut self.executor.limit) {
             limit.note_idle(now.saturating_sub(self.moved_at));
         }
-        self.in_flight += 1;
+        self.add_in_flight(1);
         self.moved_at = now;
         // A call that favour lets into the first backlog says nothing of the limit.
         let joins = |search: &mut Search| {
@@ -203,7 +213,35 @@ impl Limiter {
         } else {
             NO_GROUP
         };
-        Ticket::new(Stage::Responded, u64::from(group) << 32 | u64::from(self.in_flight))
+        Ticket::new(Stage::Responded, u64::from(group) << 32 | u64::from(self.in_flight.max(1)))
+    }
+
+    #[inline]
+    fn add_in_flight(&mut self, calls: i64) {
+        let net = i64::from(self.in_flight) - i64::from(self.ended_early) + calls;
+        (self.in_flight, self.ended_early) = (net.max(0) as u32, (-net).max(0) as u32);
+    }
+
+    pub(crate) fn lend(&self, bounds: Bounds, now: Nanos) -> Option<(u64, Nanos)> {
+        let is_calm =
+            self.watch.can_sample() && self.search.is_none() && !self.executor.is_wary(now);
+        let has_room = || {
+            self.limit(bounds).is_none_or(|limit| self.in_flight < limit / 2)
+                && self.in_flight.saturating_add(ROOM_FOR_LOANS) <= bounds.max
+        };
+        (is_calm && has_room()).then_some((LOAN.0, now + LOAN.1))
+    }
+
+    #[inline]
+    pub(crate) fn is_untimed_answer(ticket: Ticket, end: End) -> bool {
+        (ticket.due, ticket.value) == (Self::UNTIMED.due, Self::UNTIMED.value) && is_served(end)
+    }
+
+    pub(crate) fn add_untimed(&mut self, Uses { net, returns, last_at }: Uses) {
+        self.add_in_flight(net);
+        self.moved_at = self.moved_at.max(last_at);
+        self.watch.add_untimed(returns);
+        self.executor.add_untimed(returns);
     }
 
     /// A call's yield comes after all its waits, which are no lag.
@@ -226,17 +264,23 @@ impl Limiter {
 
     #[inline]
     pub(crate) fn release(&mut self, cx: &Context<'_>, ticket: u64, end: End) {
-        self.in_flight = self.in_flight.saturating_sub(1);
+        if ticket == Self::UNTIMED.value {
+            return self.add_untimed(Uses {
+                net: -1,
+                returns: is_served(end).into(),
+                last_at: cx.now,
+            });
+        }
+        self.add_in_flight(-1);
         self.moved_at = cx.now;
         let (group, crowd) = ((ticket >> 32) as u32, ticket as u32);
         let call = match end {
             End::Withdrawn
             | End::Failed { .. }
             | End::Ran { outcome: Some(Outcome::Ignored), .. } => None,
-            End::Ran { rt, lag, outcome, .. } => {
+            End::Ran { rt, lag, .. } => {
                 self.executor.record(cx.now, rt, lag);
-                let served = matches!(outcome, Some(Outcome::Success | Outcome::ClientError));
-                let resource = cx.request.resource;
+                let (served, resource) = (is_served(end), cx.request.resource);
                 (served || !self.is_quick(rt)).then_some(Ended { resource, rt, crowd, served })
             }
         };
@@ -260,10 +304,17 @@ impl Limiter {
     }
 
     pub(crate) fn is_idle(&self, now: Nanos) -> bool {
-        self.in_flight == 0 && (self.pioneers == 0 || now >= self.moved_at + REMEMBER_FOR)
+        self.in_flight == 0
+            && self.ended_early == 0
+            && (self.pioneers == 0 || now >= self.moved_at + REMEMBER_FOR)
     }
 
     pub(crate) fn usage(&self, bounds: Bounds) -> Option<Usage> {
         Some(Usage { limit: self.limit(bounds)?.into(), used: self.in_flight.into(), frees_at: 0 })
     }
+}
+
+#[inline]
+fn is_served(end: End) -> bool {
+    matches!(end, End::Ran { outcome: Some(Outcome::Success | Outcome::ClientError), .. })
 }

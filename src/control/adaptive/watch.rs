@@ -19,6 +19,8 @@ const MEMORY: (f64, f64) = (500.0, 8.0);
 /// Slow calls end last, so the first means are too low. They may rise for this long, and for this
 /// many beats.
 const YOUTH: (Nanos, u32) = (3 * SECOND, 16);
+/// From so many answers a second, a sample of the calls says as much as all of them.
+const BUSY: f64 = 20_000.0;
 /// The first calls of all had next to nothing ahead of them, even in a start under overload.
 pub(super) const PIONEERS: u32 = 8;
 
@@ -29,7 +31,11 @@ pub(super) struct Watch {
     usual: Option<Means>,
     history: Sample,
     beat: Sample,
+    /// The beat's answers that were not timed.
+    untimed: f64,
+    beat_began: Nanos,
     beat_ends: Nanos,
+    was_busy: bool,
     /// What was in flight when the beat began.
     held: u32,
     behind_since: Option<Nanos>,
@@ -98,6 +104,16 @@ impl Watch {
         restarts
     }
 
+    pub(super) fn add_untimed(&mut self, answers: u32) {
+        self.untimed += f64::from(answers);
+    }
+
+    /// Whether it can do without timing every call.
+    #[inline]
+    pub(super) fn can_sample(&self) -> bool {
+        self.was_busy && self.behind_since.is_none() && self.usual.is_some()
+    }
+
     pub(super) fn pioneer_is_back(&mut self, rt: Nanos) {
         self.pioneers.back += 1;
         self.pioneers.slowest = self.pioneers.slowest.max(rt);
@@ -122,6 +138,7 @@ impl Watch {
             self.history = Sample::default().plus(latest, MEMORY.0 / latest.served);
         }
         (self.beat, self.held, self.behind_since, self.youth) = Default::default();
+        (self.untimed, self.was_busy) = Default::default();
     }
 
     #[inline]
@@ -132,7 +149,10 @@ impl Watch {
     #[cold]
     fn end_beat(&mut self, now: Nanos, in_flight: u32) -> bool {
         let (beat, held) = (mem::take(&mut self.beat), mem::replace(&mut self.held, in_flight));
-        let backlog = self.judge(now, beat, held.into(), in_flight.into());
+        let answers = beat.served + mem::take(&mut self.untimed);
+        let length = now.saturating_sub(mem::replace(&mut self.beat_began, now));
+        self.was_busy = answers * SECOND as f64 > BUSY * length.max(SHORTEST_BEAT) as f64;
+        let backlog = self.judge(now, beat, answers, held.into(), in_flight.into());
 
         let room = MEMORY.0.max(MEMORY.1 * beat.calls);
         self.history = beat.plus(self.history, (room / self.history.calls).min(1.0));
@@ -147,9 +167,9 @@ impl Watch {
         self.usual.map_or(0, |usual| (1.5 * usual.rt) as Nanos).max(SHORTEST_BEAT)
     }
 
-    fn judge(&mut self, now: Nanos, beat: Sample, held: f64, in_flight: f64) -> bool {
+    fn judge(&mut self, now: Nanos, beat: Sample, answers: f64, held: f64, in_flight: f64) -> bool {
         let Some(usual) = self.usual else { return false };
-        if beat.served + CHANCE_QUEUE * usual.burstiness() >= held / 2.0 {
+        if answers + CHANCE_QUEUE * usual.burstiness() >= held / 2.0 {
             self.behind_since = None;
             return false;
         }

@@ -30,6 +30,7 @@ impl Gauge for MeanRt {
     type Memory = Times;
 
     const EVERY: Nanos = SECOND / 10;
+    const NEEDS_ALL_CALLS: bool = true;
 
     fn read(&self, times: &mut Times, now: Nanos, in_flight: u32) -> Option<f64> {
         let (calls, time) = (times.calls.expire(&SPAN, now), times.time.expire(&SPAN, now));

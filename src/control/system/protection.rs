@@ -2,9 +2,11 @@
 
 use crate::clock::Nanos;
 use crate::control::adaptive::{Bounds, Limiter};
-use crate::control::{Context, Control, Course, End, Stage, Taken, Ticket, Usage, Verdict};
+use crate::control::{
+    Context, Control, Course, End, Request, Stage, Taken, Ticket, Usage, Verdict,
+};
 use crate::rule::AdaptiveSpec;
-use crate::store::{Allowance, Policy, State};
+use crate::store::{Allowance, History, Policy, State, Uses};
 
 /// The source of a signal, which is read in passing as requests arrive.
 pub(crate) trait Gauge: Send + Sync + 'static {
@@ -16,6 +18,9 @@ pub(crate) trait Gauge: Send + Sync + 'static {
 
     /// Whether a backlog in the executor is the signal at its highest.
     const IS_OF_CPU: bool = false;
+
+    /// Whether it has to [record](Self::record) every call.
+    const NEEDS_ALL_CALLS: bool = false;
 
     /// The signal, unless it can't be told right now.
     fn read(&self, memory: &mut Self::Memory, now: Nanos, in_flight: u32) -> Option<f64>;
@@ -96,6 +101,10 @@ impl<G: Gauge> Policy for System<G> {
         slot.as_ref().is_none_or(|state| state.limiter.is_idle(now))
     }
 
+    fn add_batch(&self, slot: &mut Self::State, _: &mut History, uses: Uses) {
+        slot.get_or_insert_default().limiter.add_untimed(uses);
+    }
+
     fn leave_shared(
         &self,
         shared: &Self::State,
@@ -108,6 +117,7 @@ impl<G: Gauge> Policy for System<G> {
 
 impl<G: Gauge> Control for System<G> {
     const CAN_QUEUE: bool = true;
+    const SAMPLES: bool = true;
 
     #[inline]
     fn check(&self, slot: &mut Allowance<Self::State>, cx: &mut Context<'_>) -> Verdict {
@@ -152,6 +162,25 @@ impl<G: Gauge> Control for System<G> {
     fn peek(&self, slot: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<Usage> {
         let state = slot.get_or_insert_default();
         state.limiter.usage(self.gauge.bounds(state.signal > self.threshold))
+    }
+
+    fn lend(
+        &self,
+        slot: &mut Allowance<Self::State>,
+        cx: &mut Context<'_>,
+    ) -> Option<(u64, Nanos)> {
+        let state = slot.get_or_insert_default();
+        state.limiter.lend(self.gauge.bounds(state.signal > self.threshold), cx.now)
+    }
+
+    #[inline]
+    fn take_on_loan(&self, _: &Request<'_>, _: u64) -> Option<(i64, Option<Ticket>)> {
+        (!G::NEEDS_ALL_CALLS).then_some((1, Some(Limiter::UNTIMED)))
+    }
+
+    #[inline]
+    fn release_on_loan(&self, ticket: Ticket, end: End) -> Option<i64> {
+        Limiter::is_untimed_answer(ticket, end).then_some(-1)
     }
 
     /// The first reading of a rate gives nothing, and one more may fail by chance.

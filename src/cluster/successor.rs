@@ -1,0 +1,109 @@
+//! Following a fail-over of Redis Sentinel as it happens.
+//!
+//! A healthy primary that is replaced goes on taking writes, which are then lost, and the sentinels take
+//! a second or two to name the next. But their leader announces its choice before it promotes that server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use redis::{ConnectionInfo, RedisResult};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::address::ALL_SLOTS;
+use super::connection;
+use super::dispatch::node_for;
+use super::nodes::Nodes;
+use crate::sync::Mutex;
+
+/// A sentinel that still names the old primary after this long is believed.
+const OUTRANKS_FOR: Duration = Duration::from_secs(10);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Successor(Mutex<Option<Choice>>);
+
+struct Choice {
+    old: ConnectionInfo,
+    new: ConnectionInfo,
+    made_at: Instant,
+}
+
+impl Successor {
+    /// The primary, given the one that a sentinel has named.
+    pub(super) fn of(&self, named: &ConnectionInfo) -> ConnectionInfo {
+        let choice = self.0.lock();
+        let replaces = |it: &&Choice| {
+            it.made_at.elapsed() < OUTRANKS_FOR
+                && it.old.addr().to_string() == named.addr().to_string()
+        };
+        choice.as_ref().filter(replaces).map_or(named, |it| &it.new).clone()
+    }
+
+    /// Listens to one sentinel for as long as the nodes are open.
+    pub(super) async fn follow(
+        self: Arc<Self>,
+        nodes: Arc<Nodes>,
+        sentinel: ConnectionInfo,
+        name: String,
+    ) {
+        let listening = async {
+            loop {
+                // The sentinels are asked for the primary anyway, and that reports their faults.
+                let _ = self.listen(&nodes, &sentinel, &name).await;
+                sleep(CHECK_EVERY).await;
+            }
+        };
+        let closing = async {
+            while !nodes.unknown.is_closed() {
+                sleep(CHECK_EVERY).await;
+            }
+        };
+        tokio::select! {
+            () = listening => {}
+            () = closing => {}
+        }
+    }
+
+    async fn listen(
+        &self,
+        nodes: &Arc<Nodes>,
+        sentinel: &ConnectionInfo,
+        name: &str,
+    ) -> RedisResult<()> {
+        let client = connection::client(&nodes.store, sentinel.clone())?;
+        let (mut commands, mut events) = client.get_async_pubsub().await?.split();
+        commands.psubscribe(&["+selected-slave", "-failover-abort-*"]).await?;
+        loop {
+            let event = match timeout(OUTRANKS_FOR, events.next()).await {
+                Ok(Some(event)) => event,
+                // A connection that has been cut in silence shows no other sign.
+                Err(_) if timeout(OUTRANKS_FOR, commands.ping::<redis::Value>()).await.is_ok() => {
+                    continue;
+                }
+                _ => return Ok(()),
+            };
+            let text: String = event.get_payload()?;
+            let server = |host, port: &str| {
+                Some(connection::at(&nodes.store.servers[0], host, port.parse().ok()?))
+            };
+            match text.split(' ').collect::<Vec<_>>()[..] {
+                ["slave", _, host, port, "@", primary, old_host, old_port] if primary == name => {
+                    let Some((old, new)) = server(old_host, old_port).zip(server(host, port))
+                    else {
+                        continue;
+                    };
+                    *self.0.lock() =
+                        Some(Choice { old, new: new.clone(), made_at: Instant::now() });
+                    nodes.assign(vec![(ALL_SLOTS, node_for(nodes, new, &Handle::current())?)]);
+                }
+                ["master", primary, ..] if primary == name => {
+                    *self.0.lock() = None;
+                    nodes.should_locate.notify_one();
+                }
+                _ => {}
+            }
+        }
+    }
+}
