@@ -79,7 +79,8 @@ impl Dispatch {
                     Some(connection) => Ok(connection),
                     None => nodes.reach(node, self.connect()).await,
                 };
-                let has_worked = connected.is_ok();
+                // A connection can break during its handshake too.
+                let may_be_well = connected.is_ok() || !node.is_at_least(Health::Away);
                 let cause = match connected {
                     Ok(connection) => match self.serve(connection).await {
                         Ok(next) => {
@@ -92,7 +93,7 @@ impl Dispatch {
                 };
                 node.connection.send_replace(None);
                 let last = failed_at.replace(Instant::now());
-                if has_worked && last.is_none_or(|it| it.elapsed() > SETTLED) {
+                if may_be_well && last.is_none_or(|it| it.elapsed() > SETTLED) {
                     nodes.failures.fetch_add(1, Relaxed);
                     pause = FIRST_RETRY;
                     continue;

@@ -95,7 +95,7 @@ pub(crate) fn judge(log: &[Line], outages: &Outages) -> String {
             let began = lines.iter().map(|it| it.asked - 1_000_000).max().unwrap_or(from).min(from);
             let lost = REPLICAS * overlaps(&outages.lost_calls, began, to);
             let before = admitted.iter().filter(|it| it.asked <= first.answered).count() as u64;
-            assert!(before + lost >= limit, "refused after {before}: {first:?}");
+            assert!(before + lost >= limit, "refused after {before}: {first:?} in {lines:?}");
             exact += 1;
         }
     }

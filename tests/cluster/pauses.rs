@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::net::{TcpListener, TcpStream};
 use tower_sentinel::{DiagnosticKind, Key, Limit, Outcome, Rules, Sentinel};
 
 use crate::faults::{admitted_at_once, far_from, is_reported};
@@ -298,4 +299,20 @@ async fn redis_learns_of_an_outages_admissions_for_keys_without_room() {
         }
         assert_eq!(left, if only_failures { 3 } else { 2 });
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_first_connection_that_is_cut_is_no_outage() {
+    let (server, proxy) = (Server::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (url, port) = (format!("redis://{}", proxy.local_addr().unwrap()), server.port);
+    tokio::spawn(async move {
+        drop(proxy.accept().await);
+        let (mut client, _) = proxy.accept().await.unwrap();
+        let mut redis = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        tokio::io::copy_bidirectional(&mut client, &mut redis).await
+    });
+    let sentinel = engine(Limit::per_hour(5).cluster(), usual_store(&url));
+    assert_eq!(admitted(&sentinel, "", 9).await, 5);
+    assert_eq!(local_decisions(&[sentinel]), 0);
 }
