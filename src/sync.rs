@@ -1,7 +1,7 @@
 //! The primitives that the concurrent code is built on, in one place so that the model checker
 //! can put its own in their stead.
 
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 pub(crate) use std::sync::{MutexGuard, OnceLock};
 use std::sync::{PoisonError, TryLockError};
 

@@ -5,6 +5,7 @@
 //! ```
 
 mod client;
+mod operator;
 mod screen;
 mod shop;
 mod tour;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use clap::builder::NonEmptyStringValueParser;
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio::signal;
@@ -50,6 +52,11 @@ struct Options {
     /// Keeps the counts in this file, so that they survive a restart.
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
+
+    /// Whoever sends this, as a bearer token or as the password of Basic authentication, is an operator.
+    /// Without it, the demo makes one up and prints it, if it listens on loopback.
+    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    operator_token: Option<String>,
 }
 
 #[tokio::main]
@@ -70,10 +77,17 @@ async fn run(options: Options) -> Result<(), Box<dyn Error>> {
     if let Some(file) = &options.rules {
         tokio::spawn(sentinel.watch(file));
     }
+    let made_up = (options.operator_token.is_none() && options.listen.ip().is_loopback())
+        .then(operator::random_token)
+        .transpose()?;
+    let console = match options.operator_token.clone().or(made_up.clone()) {
+        Some(token) => operator::console(&sentinel, token),
+        None => dashboard::router(&sentinel),
+    };
     let app = shop::router()
         .layer(layer)
         .route("/metrics", metrics::route(&sentinel))
-        .nest_service("/sentinel", dashboard::router(&sentinel));
+        .nest_service("/sentinel", console);
 
     let listener = TcpListener::bind(options.listen)
         .await
@@ -87,7 +101,7 @@ async fn run(options: Options) -> Result<(), Box<dyn Error>> {
         tokio::spawn(tour::run(client::Client::new(target), narrator));
     }
     let stop = asked_to_stop()?;
-    screen::start(sentinel.clone(), address, story);
+    screen::start(sentinel.clone(), address, made_up.as_deref(), story);
 
     let stop = stop.shared();
     let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());

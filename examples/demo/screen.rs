@@ -29,13 +29,22 @@ pub(crate) fn show_logs() {
 }
 
 /// Runs on a thread of its own, so that a slow or closed output does not stop the shop.
-pub(crate) fn start(sentinel: Sentinel, address: SocketAddr, story: Receiver<Narration>) {
+pub(crate) fn start(
+    sentinel: Sentinel,
+    address: SocketAddr,
+    token: Option<&str>,
+    story: Receiver<Narration>,
+) {
     let local = crate::over_loopback(address).unwrap_or(address);
-    let heading = format!(
+    let mut heading = format!(
         "listening on http://{address}\n\
          dashboard:   http://{local}/sentinel\n\
          metrics:     http://{local}/metrics\n"
     );
+    if let Some(token) = token {
+        heading +=
+            &format!("operator token: {token} (the password for \"Sign in\", under any name)\n");
+    }
     let screen = Screen { sentinel, heading, story };
     thread::spawn(move || if io::stdout().is_terminal() { screen.table() } else { screen.lines() });
 }

@@ -51,10 +51,26 @@ pub(super) struct ClientHash {
 }
 
 pub(super) fn client(store: &RedisStore, key_value: &[u8]) -> ClientHash {
-    let hash =
-        Digest::default().piece(&store.secret).piece(&store.namespace).raw(key_value).finish();
-    let hex = hex(hash);
-    ClientHash { hex, slot: slot(&hex) }
+    client_id(store, key_value).into()
+}
+
+pub(super) fn client_id(store: &RedisStore, key_value: &[u8]) -> u128 {
+    Digest::default().piece(&store.secret).piece(&store.namespace).raw(key_value).finish()
+}
+
+impl From<u128> for ClientHash {
+    fn from(id: u128) -> Self {
+        let hex = hex(id);
+        Self { hex, slot: slot(&hex) }
+    }
+}
+
+impl ClientHash {
+    pub(super) fn id(&self) -> u128 {
+        self.hex
+            .iter()
+            .fold(0, |id, digit| id << 4 | u128::from(char::from(*digit).to_digit(16).unwrap_or(0)))
+    }
 }
 
 /// Formatting would take longer than the hash.
@@ -65,7 +81,7 @@ fn hex<const DIGITS: usize>(number: u128) -> [u8; DIGITS] {
 }
 
 /// The slot of the keys that have this in braces, or are this.
-fn slot(tag: &[u8]) -> u16 {
+pub(super) fn slot(tag: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(tag) % SLOTS as u16
 }
 

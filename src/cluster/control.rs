@@ -9,6 +9,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::account::{Account, AccountState, Decision};
+use super::address::ClientHash;
 use super::cache::Refusal;
 use super::inquiry::{inquire, update};
 use super::ledger::Kind;
@@ -89,10 +90,8 @@ impl<C: Control> Cluster<C> {
         allowance: &Allowance<C::State>,
         cx: &Context<'_>,
     ) -> bool {
-        let link = &self.ledger.link;
-        let client = || address::client(link.store(), cx.key_value());
-        link.nodes
-            .is_at_least(health, || kept(allowance, cx).map_or_else(client, |it| it.client).slot)
+        let slot = || kept(allowance, cx).map_or_else(|| self.client(cx), |it| it.client).slot;
+        self.ledger.link.nodes.is_at_least(health, slot)
     }
 
     fn standing<'a>(&self, allowance: &Allowance<C::State>, cx: &mut Context<'a>) -> Standing<'a> {
@@ -123,11 +122,23 @@ impl<C: Control> Cluster<C> {
         cx: &Context<'_>,
         room: Room,
     ) -> Arc<Account> {
+        self.account_of(|| self.client(cx), allowance, cx, room)
+    }
+
+    fn client(&self, cx: &Context<'_>) -> ClientHash {
+        address::client(self.ledger.link.store(), cx.key_value())
+    }
+
+    fn account_of(
+        &self,
+        client: impl Fn() -> ClientHash,
+        allowance: &mut Allowance<C::State>,
+        cx: &Context<'_>,
+        room: Room,
+    ) -> Arc<Account> {
         let has_room = cx.place == Place::Own;
-        let new = |is_kept| {
-            let client = address::client(self.ledger.link.store(), cx.key_value());
-            Arc::new(Account::new(client, self.ledger.clone(), has_room, is_kept))
-        };
+        let new =
+            |is_kept| Arc::new(Account::new(client(), self.ledger.clone(), has_room, is_kept));
         match has_room.then(|| allowance.extend::<AccountSlot>(room)).flatten() {
             Some(slot) => slot.0.get_or_insert_with(|| new(true)).clone(),
             None => new(false),
@@ -325,7 +336,8 @@ impl<C: Control> Control for Cluster<C> {
         cx: &mut Context<'_>,
         inquiry: Inquiry,
     ) -> Option<RemoteStatus> {
-        if self.is_at_least(Health::Away, allowance, cx) {
+        let client = inquiry.client.map_or_else(|| self.client(cx), ClientHash::from);
+        if self.ledger.link.nodes.is_at_least(Health::Away, || client.slot) {
             return Some(Box::pin(ready(None)));
         }
         // A hold is to be known here even if Redis goes away.
@@ -334,7 +346,12 @@ impl<C: Control> Control for Cluster<C> {
         } else {
             Room::Nothing
         };
-        Some(inquire(self.account(allowance, cx, room), self.ledger.clone(), inquiry, cx.limit))
+        Some(inquire(
+            self.account_of(|| client, allowance, cx, room),
+            self.ledger.clone(),
+            inquiry,
+            cx.limit,
+        ))
     }
 
     fn prolong(&self, allowance: &Allowance<C::State>) {
@@ -347,11 +364,23 @@ impl<C: Control> Control for Cluster<C> {
         }
     }
 
+    fn held_until(&self, allowance: &Allowance<C::State>) -> Nanos {
+        let account = allowance.extension::<AccountSlot>().and_then(|it| it.0.as_ref());
+        account.map_or(0, |it| it.state.lock().cache.view.held_until)
+    }
+
+    fn client_id(&self, allowance: &Allowance<C::State>) -> Option<u128> {
+        Some(allowance.extension::<AccountSlot>()?.0.as_ref()?.client.id())
+    }
+
     fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
         self.local.calendar()
     }
 
     fn peek(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) -> Option<Usage> {
+        if self.account_state(allowance, cx).is_some_and(|mut it| it.cache.take_revision()) {
+            self.local.change(allowance, cx, Change::Reset);
+        }
         let is_alone = matches!(self.standing(allowance, cx), Standing::Alone);
         let shown = self.account_state(allowance, cx).map(|mut state| match is_alone {
             true => state.cache.usage_alone(cx.limit, cx.now),

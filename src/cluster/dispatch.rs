@@ -45,6 +45,8 @@ pub(super) fn node_for(
     let client = connection::client(&nodes.store, server)?;
     let (node, is_new) = nodes.named(client.get_connection_info().addr().to_string());
     if is_new {
+        #[cfg(feature = "dashboard")]
+        node.client.get_or_init(|| client.clone());
         let heartbeat = Heartbeat::default();
         let dispatch = Dispatch { nodes: nodes.clone(), node: node.clone(), client, heartbeat };
         runtime.spawn(async move { dispatch.run().await });

@@ -63,6 +63,11 @@ impl Link {
         self.store().replica.leave(self.id);
     }
 
+    /// What all replicas know a key's value by.
+    pub(crate) fn client_id(&self, key_value: &[u8]) -> u128 {
+        super::address::client_id(self.store(), key_value)
+    }
+
     pub(super) fn store(&self) -> &RedisStore {
         &self.nodes.store
     }

@@ -9,6 +9,8 @@ mod account;
 mod address;
 mod batch;
 mod cache;
+#[cfg(feature = "dashboard")]
+mod channel;
 mod checks;
 mod connection;
 mod control;
@@ -28,6 +30,8 @@ mod store;
 mod successor;
 mod view;
 
+#[cfg(feature = "dashboard")]
+pub(crate) use channel::Channel;
 pub(crate) use control::Cluster;
 pub(crate) use ledger::Ledger;
 pub(crate) use link::Link;

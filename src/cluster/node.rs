@@ -53,6 +53,8 @@ pub(super) enum Health {
 pub(super) struct Node {
     pub(super) name: String,
     health: AtomicU8,
+    #[cfg(feature = "dashboard")]
+    pub(super) client: std::sync::OnceLock<redis::Client>,
     pub(super) cause: Mutex<String>,
     pub(super) connection: watch::Sender<Option<MultiplexedConnection>>,
     /// How many replicas it has lately heard from.

@@ -81,7 +81,7 @@ impl Sentinel {
 }
 
 /// Runs `work` on the blocking pool, logging as the caller would. Gives `None` at shutdown.
-pub(super) async fn off_executor<T: Send + 'static>(
+pub(crate) async fn off_executor<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
     let log = dispatcher::get_default(Dispatch::clone);

@@ -38,6 +38,8 @@ mod file;
 mod follow;
 mod import;
 mod node;
+#[cfg(feature = "dashboard")]
+pub(crate) mod patch;
 mod serde;
 mod setting;
 mod text;
@@ -48,5 +50,7 @@ mod words;
 use self::error::Result;
 pub use self::error::{ConfigError, Warning};
 pub use self::follow::Update;
+#[cfg(feature = "dashboard")]
+pub(crate) use self::follow::off_executor;
 pub use self::import::{Import, Imported, Kind};
 pub use self::watch::Watch;

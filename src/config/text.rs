@@ -10,6 +10,17 @@ use super::node::Node;
 use super::{ConfigError, file};
 use crate::rule::Rules;
 
+fn assign(name: &str, value: &Node<'_>) -> String {
+    let mut line = format!("{name} = ");
+    value.serialize(ValueSerializer::new(&mut line)).expect("TOML can hold any rule");
+    line + "\n"
+}
+
+pub(super) fn rule_as_toml(rule: &Node<'_>) -> String {
+    let lines: String = rule.entries().map(|(name, value)| assign(name, value)).collect();
+    format!("[[rule]]\n{lines}")
+}
+
 impl Rules {
     /// Reads a file: as JSON if its name ends in `.json`, `.jsonc` or `.json5`, and else as TOML.
     ///
@@ -52,11 +63,6 @@ impl Rules {
 
     /// Writes TOML that reads back as equal rules. It includes the listed values of keys.
     pub fn to_toml(&self) -> String {
-        fn assign(name: &str, value: &Node<'_>) -> String {
-            let mut line = format!("{name} = ");
-            value.serialize(ValueSerializer::new(&mut line)).expect("TOML can hold any rule");
-            line + "\n"
-        }
         let mut paragraphs = Vec::new();
         for (name, value) in file::write(self).entries() {
             if name != "rule" || value.items().is_empty() {
@@ -64,9 +70,7 @@ impl Rules {
                 continue;
             }
             for rule in value.items() {
-                let lines: String =
-                    rule.entries().map(|(name, value)| assign(name, value)).collect();
-                paragraphs.push(format!("[[rule]]\n{lines}"));
+                paragraphs.push(rule_as_toml(rule));
             }
         }
         paragraphs.join("\n")

@@ -26,14 +26,14 @@ options!(BreakerSpec {
 options!(AdaptiveSpec { min, max });
 
 // The reader and the writer both take these arrays apart, so neither can miss a new word.
-const KINDS: [&str; 6] = ["rate", "in_flight", "breaker", "adaptive", "system", "deny"];
-const TRIGGERS: [&str; 4] = ["error_ratio", "error_count", "error_streak", "slow_ratio"];
-const SIGNALS: [&str; 3] = ["mean_rt", "load", "cpu"];
+pub(super) const KINDS: [&str; 6] = ["rate", "in_flight", "breaker", "adaptive", "system", "deny"];
+pub(super) const TRIGGERS: [&str; 4] = ["error_ratio", "error_count", "error_streak", "slow_ratio"];
+pub(super) const SIGNALS: [&str; 3] = ["mean_rt", "load", "cpu"];
 const WINDOW: [&str; 3] = ["kind", "buckets", "zone"];
 const CONDITION: [&str; 2] = ["key", "values"];
 const TIER: [&str; 2] = ["amount", "values"];
 const RESOURCE: &str = "resource";
-const SLOWER_THAN: &str = "slower_than";
+pub(super) const SLOWER_THAN: &str = "slower_than";
 
 const KEY: &str = "a key: \"client-ip\", \"resource\", or a name after \"header:\", \"query:\", \
                    \"cookie:\", \"path:\" or \"key:\"";

@@ -73,6 +73,16 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
         None
     }
 
+    /// The end of the key's hold, as far as that is known here.
+    fn held_until(&self, allowance: &Allowance<Self::State>) -> Nanos {
+        allowance.held_until()
+    }
+
+    /// What all replicas know the key by, if its allowance is kept elsewhere.
+    fn client_id(&self, _: &Allowance<Self::State>) -> Option<u128> {
+        None
+    }
+
     fn breaker_state(&self, _: &Self::State) -> Option<BreakerState> {
         None
     }
@@ -200,8 +210,9 @@ impl Context<'_> {
 /// Something that happened to a rule during a decision.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Notice {
-    Refused,
-    RefusedInShadow,
+    /// With the table's key.
+    Refused(u64),
+    RefusedInShadow(u64),
     Breaker(BreakerState),
     /// An allowance is held for so long.
     Held(Nanos),

@@ -170,7 +170,7 @@ impl<W: Windows> Control for Rate<W> {
         if cx.cost == 0 {
             // Reading forgets what has expired, which a look at the status must not do: a reload
             // may yet lengthen the period.
-            usage = Usage::of(count.clone().read(cx.history, span, now), span, cx.limit);
+            usage = Usage::of(count.copy(cx.history, span, now), span, cx.limit);
         } else {
             let tally = count.read(cx.history, span, now);
             usage = Usage::of(tally, span, cx.limit);

@@ -156,6 +156,9 @@ pub(crate) struct Inquiry {
     pub(crate) change: Option<Change>,
     /// Without it, the limit is the one that the key's last request brought.
     pub(crate) limit: Option<u64>,
+    /// What all replicas know the key by, if the inquiry does not have its value.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(crate) client: Option<u128>,
 }
 
 /// What there is to say of an allowance.

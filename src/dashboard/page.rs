@@ -8,11 +8,26 @@ use http::header::CONTENT_SECURITY_POLICY;
 use sha2::{Digest, Sha256};
 
 const MARKUP: &str = include_str!("page/index.html");
-const STYLE: &str = include_str!("page/style.css");
+const STYLE: &str = concat!(
+    include_str!("page/style.css"),
+    include_str!("page/console.css"),
+    include_str!("page/narrow.css")
+);
 const SCRIPT: &str = concat!(
     include_str!("page/text.js"),
+    include_str!("page/api.js"),
+    include_str!("page/address.js"),
     include_str!("page/charts.js"),
-    include_str!("page/panels.js"),
+    include_str!("page/list.js"),
+    include_str!("page/resources.js"),
+    include_str!("page/rules.js"),
+    include_str!("page/events.js"),
+    include_str!("page/alerts.js"),
+    include_str!("page/frozen.js"),
+    include_str!("page/actions.js"),
+    include_str!("page/editor.js"),
+    include_str!("page/spread.js"),
+    include_str!("page/clients.js"),
     include_str!("page/app.js"),
 );
 

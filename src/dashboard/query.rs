@@ -8,25 +8,57 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RuleStatus, Stats};
+use super::history::Range;
+use super::journal::Date;
+use crate::{BreakerState, RuleStatus, Stats};
+
+/// A rule counts as refusing for this long after a refusal.
+const LATELY: Duration = Duration::from_secs(10);
+
+pub(super) fn is_open(rule: &RuleStatus) -> bool {
+    rule.breaker.is_some_and(|state| state != BreakerState::Closed)
+}
+
+pub(super) fn is_refusing(rule: &RuleStatus) -> bool {
+    rule.last_refusal.is_some_and(|ago| ago < LATELY)
+}
 
 /// Unknown parameters are let through, because an application may authenticate by one.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Selection {
     /// The resource to chart, instead of all together.
     pub(super) resource: Option<String>,
+    /// A rule to give besides those of the list.
+    pub(super) rule: Option<String>,
+    /// The replica to show, instead of all together.
+    pub(super) replica: Option<String>,
+    pub(super) range: Range,
     filter: Filter,
     rule_filter: Filter,
+    pub(super) rule_state: Option<RuleState>,
+    /// The resource whose rules to list.
+    pub(super) rules_for: Option<String>,
+    pub(super) events_before: Option<Date>,
     sort: Column,
     order: Option<Order>,
     limit: Option<usize>,
     pub(super) resources_offset: usize,
     pub(super) rules_offset: usize,
     pub(super) diagnostics_offset: usize,
+    pub(super) events_offset: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum RuleState {
+    /// Breakers that are open or half-open.
+    Open,
+    Refusing,
+    Shadow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Column {
     Name,
@@ -40,7 +72,7 @@ enum Column {
     P99Rt,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Order {
     Asc,
@@ -48,7 +80,7 @@ enum Order {
 }
 
 /// Text to look for, whatever its letter case and the spaces around it.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "String")]
 struct Filter(String);
 
@@ -70,7 +102,13 @@ pub(super) struct Page<T> {
     total: usize,
     matching: usize,
     offset: usize,
-    items: Vec<T>,
+    pub(super) items: Vec<T>,
+}
+
+impl<T> Page<T> {
+    pub(super) fn with_items<V>(self, items: Vec<V>) -> Page<V> {
+        Page { total: self.total, matching: self.matching, offset: self.offset, items }
+    }
 }
 
 impl Selection {
@@ -94,20 +132,30 @@ impl Selection {
             [&*rule.name, &rule.resource, &rule.description].into_iter().any(finds)
                 || rule.breaker.is_some_and(|state| finds(&state.to_string()))
         });
-        found.collect()
+        let is_in_state = |rule: &&RuleStatus| match self.rule_state {
+            Some(RuleState::Open) => is_open(rule),
+            Some(RuleState::Refusing) => is_refusing(rule),
+            Some(RuleState::Shadow) => rule.shadow,
+            None => true,
+        };
+        found.filter(is_in_state).collect()
     }
 
-    pub(super) fn page<T, V>(
+    /// How many items a list needs for the page at `offset`.
+    pub(super) fn end(&self, offset: usize) -> usize {
+        offset.saturating_add(self.limit.unwrap_or(Self::DEFAULT_LIMIT))
+    }
+
+    /// `first` are the first of the items that match, of which there are at least `matching`.
+    pub(super) fn page<T>(
         &self,
-        total: usize,
-        matching: Vec<T>,
+        [total, matching]: [usize; 2],
+        first: Vec<T>,
         offset: usize,
-        view: impl FnMut(T) -> V,
-    ) -> Page<V> {
-        let limit = self.limit.unwrap_or(Self::DEFAULT_LIMIT);
-        let count = matching.len();
-        let items = matching.into_iter().skip(offset).take(limit).map(view).collect();
-        Page { total, matching: count, offset, items }
+    ) -> Page<T> {
+        let matching = matching.max(first.len());
+        let items = first.into_iter().take(self.end(offset)).skip(offset).collect();
+        Page { total: total.max(matching), matching, offset, items }
     }
 }
 

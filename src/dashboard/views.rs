@@ -1,37 +1,89 @@
-//! The engine's types as the JSON API shows them. They stand apart so that a change to the engine
-//! does not change the API unnoticed.
+//! The engine's types as the JSON API shows them, and how those of several replicas add up. They stand
+//! apart so that a change to the engine does not change the API unnoticed.
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Bucket, ClusterStatus, Counts, Diagnostic, RtHistogram, RuleStatus, Stats};
-
-/// The engine's minute, less the second that is still running.
-const SECONDS: usize = 59;
+use super::history::{self, Sums, counts_of, sums_of};
+use super::query::is_refusing;
+use crate::{
+    AllowanceStatus, BreakerState, ClusterStatus, Counts, Diagnostic, RtHistogram, RuleStatus,
+    Stats,
+};
 
 fn millis(time: Option<Duration>) -> Option<f64> {
     time.map(|time| time.as_nanos() as f64 / 1e6)
+}
+
+/// Counts and response times, as replicas send them.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Tally(Sums, Vec<(usize, u64)>);
+
+impl Tally {
+    pub(super) fn new(counts: Counts, rt: &RtHistogram) -> Self {
+        Self(sums_of(counts), rt.to_sparse())
+    }
+
+    pub(super) fn add_to(&self, counts: &mut Counts, rt: &mut RtHistogram) {
+        (*counts, *rt) = (*counts + counts_of(self.0), *rt + RtHistogram::from_sparse(&self.1));
+    }
+}
+
+/// One replica's part of some [`Traffic`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct TrafficPart {
+    pub(super) is_known: bool,
+    pub(super) in_flight: u64,
+    pub(super) minute: Tally,
+    pub(super) total: Tally,
+    pub(super) steps: Vec<Sums>,
+    pub(super) rules: Vec<String>,
 }
 
 /// The traffic of one resource, or of several together.
 #[derive(Debug, Serialize)]
 pub(super) struct Traffic {
     name: Option<String>,
+    /// Whether any replica has had a request for it.
+    known: bool,
     in_flight: u64,
     minute: Summary,
     total: Summary,
     history: History,
+    /// The rules that can apply to it.
+    rules: Vec<String>,
 }
 
 impl Traffic {
-    pub(super) fn new(name: Option<&str>, parts: &[Stats], history: History) -> Self {
+    pub(super) fn new<'a>(
+        name: Option<String>,
+        steps: usize,
+        parts: impl Iterator<Item = &'a TrafficPart>,
+    ) -> Self {
+        let (mut stats, mut steps, mut known, mut rules) =
+            (Stats::default(), vec![Sums::default(); steps], false, Vec::new());
+        for part in parts {
+            part.minute.add_to(&mut stats.minute, &mut stats.minute_rt);
+            part.total.add_to(&mut stats.total, &mut stats.total_rt);
+            steps.iter_mut().zip(&part.steps).for_each(|(sums, more)| history::add(sums, *more));
+            (stats.in_flight, known) = (stats.in_flight + part.in_flight, known || part.is_known);
+            rules.extend(part.rules.iter().cloned());
+        }
+        rules.sort_unstable();
+        rules.dedup();
+        let (minute, total) = (
+            Summary::new(stats.minute, &stats.minute_rt),
+            Summary::new(stats.total, &stats.total_rt),
+        );
         Self {
-            name: name.map(str::to_owned),
-            in_flight: parts.iter().map(|stats| stats.in_flight).sum(),
-            minute: Summary::of(parts.iter().map(|stats| (stats.minute, stats.minute_rt))),
-            total: Summary::of(parts.iter().map(|stats| (stats.total, stats.total_rt))),
-            history,
+            name,
+            known,
+            in_flight: stats.in_flight,
+            minute,
+            total,
+            history: History::new(&steps),
+            rules,
         }
     }
 }
@@ -48,8 +100,7 @@ struct Summary {
 }
 
 impl Summary {
-    fn of(parts: impl Iterator<Item = (Counts, RtHistogram)>) -> Self {
-        let (counts, rt) = parts.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).unwrap_or_default();
+    fn new(counts: Counts, rt: &RtHistogram) -> Self {
         Self {
             pass: counts.pass,
             block: counts.block,
@@ -62,9 +113,9 @@ impl Summary {
     }
 }
 
-/// One value for each finished second, oldest first.
+/// One value for each finished step, oldest first.
 #[derive(Debug, Serialize)]
-pub(super) struct History {
+struct History {
     pass: Vec<u64>,
     block: Vec<u64>,
     exception: Vec<u64>,
@@ -72,77 +123,183 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn new(now: Duration, buckets: impl Iterator<Item = Bucket>) -> Self {
-        let mut seconds = [Counts::default(); SECONDS];
-        for bucket in buckets {
-            let age = now.as_secs().saturating_sub(bucket.start.as_secs());
-            if (1..=SECONDS as u64).contains(&age) {
-                let second = &mut seconds[SECONDS - age as usize];
-                *second = *second + bucket.counts;
-            }
-        }
+    fn new(steps: &[Sums]) -> Self {
+        let steps = || steps.iter().copied().map(counts_of);
         Self {
-            pass: seconds.iter().map(|second| second.pass).collect(),
-            block: seconds.iter().map(|second| second.block).collect(),
-            exception: seconds.iter().map(|second| second.exception).collect(),
-            mean_rt_ms: seconds.iter().map(|second| millis(second.mean_rt())).collect(),
+            pass: steps().map(|step| step.pass).collect(),
+            block: steps().map(|step| step.block).collect(),
+            exception: steps().map(|step| step.exception).collect(),
+            mean_rt_ms: steps().map(|step| millis(step.mean_rt())).collect(),
         }
     }
 }
 
-#[derive(Debug, Serialize)]
+/// In the order of seriousness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum BreakerView {
+    Closed,
+    HalfOpen,
+    Open,
+}
+
+impl From<BreakerState> for BreakerView {
+    fn from(state: BreakerState) -> Self {
+        match state {
+            BreakerState::Closed => Self::Closed,
+            BreakerState::HalfOpen => Self::HalfOpen,
+            BreakerState::Open => Self::Open,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct AllowanceView {
+    limit: u64,
+    pub(super) used: u64,
+    remaining: u64,
+    resets_in_seconds: f64,
+    pub(super) held_for_seconds: Option<f64>,
+    breaker: Option<BreakerView>,
+}
+
+impl From<AllowanceStatus> for AllowanceView {
+    fn from(status: AllowanceStatus) -> Self {
+        Self {
+            limit: status.limit,
+            used: status.used,
+            remaining: status.remaining,
+            resets_in_seconds: status.resets_in.as_secs_f64(),
+            held_for_seconds: status.held_for.map(|time| time.as_secs_f64()),
+            breaker: status.breaker.map(Into::into),
+        }
+    }
+}
+
+impl AllowanceView {
+    pub(super) fn is_empty(&self) -> bool {
+        self.used == 0
+            && self.held_for_seconds.is_none()
+            && self.breaker <= Some(BreakerView::Closed)
+    }
+
+    /// Orders allowances from the emptiest to those that are held.
+    pub(super) fn fullness(&self) -> impl Ord + use<> {
+        let share = (u128::from(self.used) << 32) / u128::from(self.limit.max(1));
+        (self.held_for_seconds.is_some(), self.breaker, share)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct RuleView {
     name: String,
     resource: String,
     description: String,
     kind: String,
+    /// The parts of its key.
+    by: Vec<String>,
+    cluster: bool,
     shadow: bool,
+    refusing: bool,
     refused: u64,
     refused_in_shadow: u64,
     lacked_key: u64,
     limit: Option<u64>,
     used: Option<u64>,
-    breaker: Option<String>,
+    breaker: Option<BreakerView>,
     keys: Option<u64>,
-    max_keys: Option<u32>,
+    max_keys: Option<u64>,
     overflowed: u64,
+    /// The allowance of the client that is closest to its limit.
+    fullest: Option<AllowanceView>,
+    /// How many replicas have it, and whether they have it differently.
+    replicas: u32,
+    differs: bool,
 }
 
-impl From<&RuleStatus> for RuleView {
-    fn from(rule: &RuleStatus) -> Self {
+impl RuleView {
+    pub(super) fn new(
+        status: &RuleStatus,
+        rule: &crate::Rule,
+        fullest: Option<AllowanceStatus>,
+    ) -> Self {
         Self {
-            name: rule.name.to_string(),
-            resource: rule.resource.clone(),
-            description: rule.description.clone(),
-            kind: rule.kind.to_string(),
-            shadow: rule.shadow,
-            refused: rule.refused,
-            refused_in_shadow: rule.refused_in_shadow,
-            lacked_key: rule.lacked_key,
-            limit: rule.limit,
-            used: rule.used,
-            breaker: rule.breaker.map(|state| state.to_string()),
-            keys: rule.keys,
-            max_keys: rule.max_keys,
-            overflowed: rule.overflowed,
+            name: status.name.to_string(),
+            resource: status.resource.clone(),
+            description: status.description.clone(),
+            kind: status.kind.to_string(),
+            by: rule.by().iter().flat_map(|key| key.parts()).map(ToString::to_string).collect(),
+            cluster: rule.is_cluster(),
+            shadow: status.shadow,
+            refusing: is_refusing(status),
+            refused: status.refused,
+            refused_in_shadow: status.refused_in_shadow,
+            lacked_key: status.lacked_key,
+            limit: status.limit,
+            used: status.used,
+            breaker: status.breaker.map(Into::into),
+            keys: status.keys,
+            max_keys: status.max_keys.map(Into::into),
+            overflowed: status.overflowed,
+            fullest: fullest.map(Into::into),
+            replicas: 1,
+            differs: false,
+        }
+    }
+
+    /// Adds the same rule on another replica. Both have the same allowances if it is a cluster rule.
+    pub(super) fn plus(self, other: &Self) -> Self {
+        let both = |a: Option<u64>, b: Option<u64>| {
+            a.into_iter()
+                .chain(b)
+                .reduce(|a, b| if self.cluster { a.max(b) } else { a.saturating_add(b) })
+        };
+        Self {
+            refusing: self.refusing || other.refusing,
+            refused: self.refused + other.refused,
+            refused_in_shadow: self.refused_in_shadow + other.refused_in_shadow,
+            lacked_key: self.lacked_key + other.lacked_key,
+            limit: both(self.limit, other.limit),
+            used: both(self.used, other.used),
+            breaker: self.breaker.max(other.breaker),
+            keys: both(self.keys, other.keys),
+            max_keys: both(self.max_keys, other.max_keys),
+            overflowed: self.overflowed + other.overflowed,
+            fullest: self
+                .fullest
+                .into_iter()
+                .chain(other.fullest)
+                .max_by_key(AllowanceView::fullness),
+            replicas: self.replicas + other.replicas,
+            differs: self.differs
+                || (&self.description, &self.resource, self.shadow)
+                    != (&other.description, &other.resource, other.shadow),
+            ..self
         }
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct DiagnosticView {
-    kind: String,
-    rule: Option<String>,
+    /// Zero is the most serious.
+    pub(super) rank: u8,
+    pub(super) kind: String,
+    pub(super) rule: Option<String>,
     message: String,
 }
 
 impl From<Diagnostic> for DiagnosticView {
     fn from(Diagnostic { kind, rule, message }: Diagnostic) -> Self {
-        Self { kind: format!("{kind:?}"), rule: rule.as_deref().map(str::to_owned), message }
+        Self {
+            rank: kind as u8,
+            kind: format!("{kind:?}"),
+            rule: rule.as_deref().map(str::to_owned),
+            message,
+        }
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct ClusterView {
     connected: bool,
     replicas: u32,
@@ -155,5 +312,17 @@ impl From<ClusterStatus> for ClusterView {
     fn from(status: ClusterStatus) -> Self {
         let ClusterStatus { connected, replicas, calls, failures, local_decisions, .. } = status;
         Self { connected, replicas, calls, failures, local_decisions }
+    }
+}
+
+impl ClusterView {
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self {
+            connected: self.connected && other.connected,
+            replicas: self.replicas.max(other.replicas),
+            calls: self.calls + other.calls,
+            failures: self.failures + other.failures,
+            local_decisions: self.local_decisions + other.local_decisions,
+        }
     }
 }

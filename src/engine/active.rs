@@ -1,18 +1,23 @@
 //! A rule that is in force, and what it has to tell.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::chain::Gate;
 use super::cluster::Ledger;
 use super::events::EventBus;
+use super::gate::NO_RESOURCE;
+use super::permits::Claim;
 use super::rule_state::{Flag, RuleCounts, RuleState};
 use super::selector::Selector;
 use super::{BreakerEvent, Diagnostic, DiagnosticKind, Event};
-use crate::clock::Nanos;
-use crate::control::{BreakerState, Notice, Status};
-use crate::rule::{Algorithm, Pattern, Rule, RuleKind};
+use crate::clock::{Nanos, SECOND, nanos};
+use crate::control::{BreakerState, Inquiry, Notice, Request, Status};
+use crate::rule::{Algorithm, LimitSpec, Pattern, Rule, RuleKind};
+
+/// How long slots and open breakers are taken to last.
+const MEMORY_WITHOUT_PERIOD: Nanos = 3600 * SECOND;
 
 const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
     `enter_async` for resources with a cluster rule, or `enter_blocking` outside async code.";
@@ -71,18 +76,55 @@ impl ActiveRule {
         sum
     }
 
+    /// `counter` is the one of `counts` for the rule's mode.
+    #[inline]
+    pub(super) fn count_refusal(
+        &self,
+        counts: &RuleCounts,
+        counter: &AtomicU64,
+        key: u64,
+        now: Nanos,
+    ) {
+        counter.fetch_add(1, Relaxed);
+        counts.refused_at.store(now + 1, Relaxed);
+        if self.rule.by().is_some() {
+            let name = || Some(self.state.fullest.lock().iter().find(|it| it.0 == key)?.1.clone());
+            counts.most_refused.lock().add(key, now, name);
+        }
+    }
+
+    /// Makes the changes that have waited for this client to be found.
+    pub(super) fn catch_up(&self, client: u128, claim: &Claim, now: Nanos) {
+        for change in self.state.pending.take(client, now) {
+            let inquiry = Inquiry { change: Some(change), ..Inquiry::default() };
+            self.gate.inquire(claim, &Request::new(now, NO_RESOURCE), inquiry);
+        }
+    }
+
+    /// For how long what a key has done can bear on it.
+    pub(super) fn memory(&self) -> Nanos {
+        let limit = self.rule.limit();
+        let longest = limit.and_then(LimitSpec::memory).max(limit.and_then(|it| it.lock_out));
+        longest.map_or(MEMORY_WITHOUT_PERIOD, nanos)
+    }
+
     /// Emits an event for what has happened, unless that would flood.
     pub(super) fn report(&self, notice: Notice, resource: &Arc<str>, now: Nanos) {
         let (state, names) = (&self.state, || (self.name.clone(), resource.clone()));
         let fault = |kind, message: &str| Event::Diagnostic(self.diagnostic(kind, message));
         self.events.emit(&match notice {
-            Notice::Refused | Notice::RefusedInShadow if state.refusals.allows(now, 1) => {
+            Notice::Refused(_) | Notice::RefusedInShadow(_) if state.refusals.allows(now, 1) => {
                 let (rule, resource) = names();
                 Event::Refusing { rule, resource, shadow: self.rule.is_shadow() }
             }
             Notice::Breaker(new) => {
                 let (rule, resource) = names();
-                let event = Event::Breaker(BreakerEvent { rule, resource, state: new });
+                let event = Event::Breaker(BreakerEvent {
+                    rule,
+                    resource,
+                    state: new,
+                    shadow: self.rule.is_shadow(),
+                });
                 if !state.changes.allows(now, 10) {
                     return self.events.send(&event);
                 }

@@ -13,7 +13,8 @@ use super::upkeep::Finding;
 use super::{AllowanceError, Event, Sentinel};
 use crate::clock::{Nanos, nanos};
 use crate::control::{BreakerState, Change, Inquiry, Notice, Request, Status};
-use crate::rule::{Key, MAX_AMOUNT, RuleKind, Value};
+use crate::rule::{Key, KeyValue, Label, MAX_AMOUNT, RuleKind, Value};
+use crate::store::{ClientName, table_key};
 
 /// One rule's allowance for one key, from [`Sentinel::allowance`].
 ///
@@ -41,11 +42,21 @@ use crate::rule::{Key, MAX_AMOUNT, RuleKind, Value};
 #[derive(Clone)]
 #[must_use = "nothing happens until an action is awaited"]
 pub struct AllowanceHandle {
-    sentinel: Sentinel,
-    rule: String,
+    pub(super) sentinel: Sentinel,
+    pub(super) rule: String,
     values: Vec<Vec<u8>>,
     amount: Option<u64>,
     tier: Option<Vec<u8>>,
+    /// Stands in for the values: what all replicas know the client by.
+    pub(crate) client: Option<u128>,
+}
+
+/// Where a client is in a rule's table.
+pub(super) struct Located {
+    pub(super) key: u64,
+    pub(super) name: ClientName,
+    /// What the key is hashed from, unless only the client's id was given.
+    value: KeyValue,
 }
 
 /// The state of one allowance. A breaker has no amounts, so they are zero for it.
@@ -70,8 +81,8 @@ impl Sentinel {
     /// The allowance of the rule with this [name](crate::RuleStatus::name). For a rule with `by`, go
     /// on with [`key`](AllowanceHandle::key).
     pub fn allowance(&self, rule: impl Into<String>) -> AllowanceHandle {
-        let (values, amount, tier) = Default::default();
-        AllowanceHandle { sentinel: self.clone(), rule: rule.into(), values, amount, tier }
+        let (values, amount, tier, client) = Default::default();
+        AllowanceHandle { sentinel: self.clone(), rule: rule.into(), values, amount, tier, client }
     }
 }
 
@@ -152,14 +163,12 @@ impl AllowanceHandle {
         self.inquire(|_| Some(Change::Release)).await
     }
 
-    async fn inquire(
+    pub(crate) async fn inquire(
         &self,
         change: impl FnOnce(Nanos) -> Option<Change>,
     ) -> Result<AllowanceStatus, AllowanceError> {
         let (engine, set) = (&self.sentinel.0, self.sentinel.0.plans.rules());
-        let unknown =
-            || AllowanceError::unknown_rule(&self.rule, set.rules.iter().map(|it| &it.name));
-        let (active, now) = (set.named(&self.rule).ok_or_else(unknown)?, engine.now());
+        let (active, now) = (set.find(&self.rule)?, engine.now());
         let change = change(now);
         let status = match self.ask(active, change, now)? {
             Finding::Here(status) => Ok(status),
@@ -196,46 +205,82 @@ impl AllowanceHandle {
             }
             _ => {}
         }
-        let parts = rule.by().map_or(&[][..], Key::parts);
-        if parts.len() != self.values.len() {
-            return Err(error(
-                InvalidKey,
-                &match rule.by() {
-                    None => "has no key, so it takes no value".to_owned(),
-                    Some(by) => format!(
-                        "is by {by}, so it takes {} value(s), not {}",
-                        parts.len(),
-                        self.values.len()
-                    ),
-                },
-            ));
-        }
-        let read = |key: &Key, text| {
-            self.value(key, text)
-                .ok_or_else(|| error(InvalidKey, "takes an IP address, such as 192.0.2.1"))
-        };
-        let values = parts.iter().zip(&self.values).map(|(key, text)| read(key, text));
-        let (key, limit, written) =
-            active.selector.identify(&values.collect::<Result<Vec<_>, _>>()?);
+        let Located { key, name, value } = self.locate(active, now)?;
+        let claim = Claim::new(key, name.limit, 0, 0);
+        active.catch_up(name.id, &claim, now);
 
         let tier_by = rule.limit().and_then(|limit| limit.tier_by.as_ref());
         let tier =
-            tier_by.zip(self.tier.as_ref()).map(|(key, text)| read(key, text)).transpose()?;
+            tier_by.zip(self.tier.as_ref()).map(|(key, text)| self.read(key, text)).transpose()?;
         let amount =
             self.amount.filter(|_| rule.limit().is_some_and(|it| it.named_amount.is_some()));
-        let inquiry =
-            Inquiry { change, limit: amount.or(tier.map(|value| active.selector.tier(value))) };
+        let limit = amount.or(tier.map(|value| active.selector.tier(value)));
 
-        let request = Request { key_values: &[(0, written)], ..Request::new(now, NO_RESOURCE) };
-        Ok(active.gate.inquire(&Claim::new(key, limit, 0, 0), &request, inquiry))
+        let request = Request { key_values: &[(0, value)], ..Request::new(now, NO_RESOURCE) };
+        Ok(active.gate.inquire(&claim, &request, Inquiry { change, limit, client: self.client }))
+    }
+
+    pub(super) fn locate(
+        &self,
+        active: &ActiveRule,
+        now: Nanos,
+    ) -> Result<Located, AllowanceError> {
+        let (rule, services) = (&active.rule, &self.sentinel.0.services);
+        let error = |problem: &str| AllowanceError::new(InvalidKey, &self.rule, problem);
+        if let Some(id) = self.client.filter(|_| rule.by().is_some()) {
+            let known = active.named_clients(now).into_iter().find(|(_, (name, _))| name.id == id);
+            // Without Redis the id is the table's key, and Redis needs nothing but the id.
+            let unnamed = (services.link.is_none() || rule.is_cluster()).then(|| {
+                (
+                    table_key(id as u64),
+                    ClientName { id, label: Label::default(), limit: active.selector.limit },
+                )
+            });
+            let found = known.map(|(key, (name, _))| (key, name)).or(unnamed);
+            let (key, name) = found.ok_or_else(|| error("has not seen this client lately"))?;
+            return Ok(Located { key, name, value: KeyValue::default() });
+        }
+        let parts = rule.by().map_or(&[][..], Key::parts);
+        if parts.len() != self.values.len() || self.client.is_some() {
+            return Err(error(&match rule.by() {
+                None => "has no key, so it takes no value".to_owned(),
+                Some(by) => format!(
+                    "is by {by}, so it takes {} value(s), not {}",
+                    parts.len(),
+                    self.values.len()
+                ),
+            }));
+        }
+        let values = parts.iter().zip(&self.values).map(|(key, text)| self.read(key, text));
+        let values = values.collect::<Result<Vec<_>, _>>()?;
+        let (key, limit, value) = active.selector.identify(&values);
+        let name = ClientName {
+            id: services.client_id(key, &value),
+            label: active.selector.label(&values),
+            limit,
+        };
+        Ok(Located { key, name, value })
+    }
+
+    fn read<'a>(&self, key: &Key, text: &'a [u8]) -> Result<Value<'a>, AllowanceError> {
+        self.value(key, text).ok_or_else(|| {
+            AllowanceError::new(InvalidKey, &self.rule, "takes an IP address, such as 192.0.2.1")
+        })
     }
 
     fn value<'a>(&self, key: &Key, text: &'a [u8]) -> Option<Value<'a>> {
+        let ipv6_prefix = self.sentinel.0.ipv6_prefix.load(Relaxed);
         Some(match key {
-            Key::ClientIp => Value::Address {
-                address: str::from_utf8(text).ok()?.trim().parse::<IpAddr>().ok()?.into(),
-                ipv6_prefix: self.sentinel.0.ipv6_prefix.load(Relaxed),
-            },
+            Key::ClientIp => {
+                // A client with IPv6 is shown as its network.
+                let text = str::from_utf8(text).ok()?.trim();
+                let network =
+                    text.strip_suffix(&format!("/{ipv6_prefix}")).filter(|it| it.contains(':'));
+                Value::Address {
+                    address: network.unwrap_or(text).parse::<IpAddr>().ok()?.into(),
+                    ipv6_prefix,
+                }
+            }
             Key::Header(_) => Value::Text(text.trim_ascii()),
             _ => Value::Text(text),
         })
@@ -246,7 +291,9 @@ fn report(active: &ActiveRule, change: Change, status: &Status, now: Nanos) {
     active.state.was_set.raise();
     let resource = active.rule.resource().into();
     match change {
-        Change::Hold { until } => active.report(Notice::Held(until - now), &resource, now),
+        Change::Hold { until } => {
+            active.report(Notice::Held(until.saturating_sub(now)), &resource, now)
+        }
         Change::Reset | Change::Release => {
             active.events.emit(&Event::Released { rule: active.name.clone() })
         }
@@ -258,7 +305,7 @@ fn report(active: &ActiveRule, change: Change, status: &Status, now: Nanos) {
 }
 
 impl AllowanceStatus {
-    fn new(&Status { usage, held_until, breaker, .. }: &Status, now: Nanos) -> Self {
+    pub(super) fn new(&Status { usage, held_until, breaker, .. }: &Status, now: Nanos) -> Self {
         let (usage, until) = (usage.unwrap_or_default(), |time: Nanos| {
             Duration::from_nanos(time.saturating_sub(now))
         });

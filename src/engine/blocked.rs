@@ -41,7 +41,7 @@ impl Blocked {
     /// Counts a refusal, and describes it.
     pub(super) fn record(plan: Arc<Plan>, refusal: Refusal, now: Nanos) -> Self {
         plan.recorder.record(Observation::Block, now, plan.is_at_home());
-        plan.report(&[(refusal.step, Notice::Refused)], now);
+        plan.report(&[(refusal.step, Notice::Refused(refusal.key))], now);
         Self { plan, refusal, at: now }
     }
 

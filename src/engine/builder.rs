@@ -83,7 +83,7 @@ impl SentinelBuilder {
     }
 
     /// Sets how many resources get statistics of their own. The default is 10,000, which takes
-    /// about 56 MB when full.
+    /// about 68 MB when full. With the `dashboard` feature, each that is in steady use takes 9 KB more.
     ///
     /// Rules still apply to further names, and to names of more than 256 bytes. They are counted
     /// under the closest pattern that they match, or else under `<other>`. A name that has been
@@ -136,7 +136,8 @@ impl SentinelBuilder {
     /// file is damaged or can't be written; it is then left as it is.
     pub fn build(self) -> Result<Sentinel, RuleError> {
         let rules = self.rules?;
-        let (clock, events) = (self.clock.unwrap_or_default(), Arc::<EventBus>::default());
+        let clock = self.clock.unwrap_or_default();
+        let events = Arc::new(EventBus::new(clock.clone()));
         #[cfg(feature = "state")]
         let mut clock = clock;
         #[cfg(feature = "state")]
@@ -153,12 +154,17 @@ impl SentinelBuilder {
         let resources = Registry::new(self.max_resources, self.short_window);
         let engine = Engine::new(
             Plans::new(clock, resources, events.clone()),
-            Services { budget: Budget::new(self.max_key_memory).into(), events, link },
+            Services {
+                budget: Budget::new(self.max_key_memory).into(),
+                name_budget: Budget::new(self.max_key_memory / 64).into(),
+                events,
+                link,
+            },
             Provided::new(self.inputs),
         );
         #[cfg(feature = "state")]
         let engine = engine.with_state_file(state_file);
-        engine.install(rules)?;
+        engine.install(engine.provided.lock(), rules)?;
         Ok(Sentinel(Arc::new(engine)))
     }
 }

@@ -98,6 +98,8 @@ pub(super) struct Step {
 pub(super) struct Refusal {
     /// The first of the rules that refused.
     pub(super) step: u16,
+    /// The request's key in that rule's table.
+    pub(super) key: u64,
     /// The one with the longest wait, which the other fields describe.
     pub(super) binding: u16,
     pub(super) retry: Retry,
@@ -106,8 +108,8 @@ pub(super) struct Refusal {
 
 impl Refusal {
     #[inline]
-    pub(super) fn by(step: u16, retry: Retry, quota: Option<Usage>) -> Self {
-        Self { step, binding: step, retry, quota }
+    pub(super) fn by(step: u16, key: u64, retry: Retry, quota: Option<Usage>) -> Self {
+        Self { step, key, binding: step, retry, quota }
     }
 }
 
@@ -155,7 +157,7 @@ impl<'a> Chain<'a> {
     /// or have the request join its queue.
     #[inline(always)]
     pub(super) fn answer(&mut self, step: &Step, claim: &Claim, verdict: Verdict) -> bool {
-        let agrees = matches!(verdict, Verdict::Admit) || self.object(step, claim.step, verdict);
+        let agrees = matches!(verdict, Verdict::Admit) || self.object(step, claim, verdict);
         self.decide(self.rest);
         agrees
             && self.refusal.is_none()
@@ -173,7 +175,8 @@ impl<'a> Chain<'a> {
         is_in_time
     }
 
-    fn object(&mut self, step: &Step, position: u16, verdict: Verdict) -> bool {
+    fn object(&mut self, step: &Step, claim: &Claim, verdict: Verdict) -> bool {
+        let &Claim { step: position, key, .. } = claim;
         let retry = match verdict {
             _ if step.role == Role::Count => return true,
             Verdict::Admit => return true,
@@ -186,13 +189,13 @@ impl<'a> Chain<'a> {
             Verdict::Refuse(retry) => retry,
         };
         if step.shadow {
-            self.notice(position, Notice::RefusedInShadow);
+            self.notice(position, Notice::RefusedInShadow(key));
             return false;
         }
-        let refusal = self.refusal.get_or_insert(Refusal::by(position, retry, None));
+        let refusal = self.refusal.get_or_insert(Refusal::by(position, key, retry, None));
         let comes_before = |other: u16| step.precedence < self.steps[usize::from(other)].precedence;
         if comes_before(refusal.step) {
-            refusal.step = position;
+            (refusal.step, refusal.key) = (position, key);
         }
         if retry > refusal.retry || retry == refusal.retry && comes_before(refusal.binding) {
             (refusal.binding, refusal.retry) = (position, retry);

@@ -6,6 +6,12 @@ pub(super) use absent::{Cluster, Ledger, Link};
 #[cfg(feature = "redis")]
 pub(super) use crate::cluster::{Cluster, Ledger, Link};
 
+#[cfg(all(feature = "dashboard", not(feature = "redis")))]
+pub(crate) use absent::Channel;
+
+#[cfg(all(feature = "dashboard", feature = "redis"))]
+pub(crate) use crate::cluster::Channel;
+
 pub(super) const NO_LINK: &str = match cfg!(feature = "redis") {
     true => "needs a Redis; add `.redis(..)` to the builder",
     false => "needs a Redis; turn on the `redis` feature, and add `.redis(..)` to the builder",
@@ -88,6 +94,10 @@ mod absent {
     pub(crate) enum Cluster {}
 
     impl Link {
+        pub(crate) fn client_id(&self, _: &[u8]) -> u128 {
+            match *self {}
+        }
+
         pub(crate) fn retire(&self) {
             match *self {}
         }
@@ -100,6 +110,44 @@ mod absent {
             _: &[(&Identity<'_>, &LimitSpec, Option<&Self>)],
         ) -> Vec<Arc<Self>> {
             match *link {}
+        }
+    }
+
+    #[cfg(feature = "dashboard")]
+    pub(crate) struct Channel {
+        pub(crate) runtime: tokio::runtime::Handle,
+        link: Link,
+    }
+
+    #[cfg(feature = "dashboard")]
+    impl Channel {
+        pub(crate) fn new(link: &Link) -> Self {
+            match *link {}
+        }
+
+        pub(crate) async fn revision(&self) -> Result<u64, String> {
+            match self.link {}
+        }
+
+        pub(crate) async fn read(&self) -> Result<Vec<u8>, String> {
+            match self.link {}
+        }
+
+        pub(crate) async fn replace(&self, _: u64, _: u64, _: &[u8]) -> Result<bool, String> {
+            match self.link {}
+        }
+
+        pub(crate) async fn send(&self, _: Option<&str>, _: &[u8]) -> Result<usize, String> {
+            match self.link {}
+        }
+
+        pub(crate) async fn listen(
+            &self,
+            _: &str,
+            _: impl FnOnce(),
+            _: impl Fn(&[u8]),
+        ) -> Result<(), String> {
+            match self.link {}
         }
     }
 

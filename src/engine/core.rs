@@ -8,17 +8,18 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use smallvec::SmallVec;
 
 use super::chain::{Refusal, Role};
+use super::overrides::{self, Override};
 use super::permits::Claim;
 use super::plan::{Plan, StepRule};
 use super::plan_cache::Plans;
 use super::rule_set::{RuleSet, Services};
 use super::selector::Subject;
-use super::{Attributes, Blocked, Entry, Name};
+use super::{Attributes, Blocked, DiagnosticKind, Entry, Event, sampling};
 use crate::clock::{Nanos, SECOND};
 use crate::control::{Notice, Request, Verdict};
 use crate::rule::{DEFAULT_IPV6_PREFIX, Fault, Input, KeyValue, Rule, RuleError, Rules};
 use crate::store::COMMON_KEY;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 
 /// How many tables one request asks whether they are due.
 const MAX_TABLES_FOR_A_SWEEP: usize = 64;
@@ -32,13 +33,17 @@ pub(super) struct Engine {
     pub(super) plans: Plans,
     pub(super) services: Services,
     /// When a request should next see whether a table is due for a sweep.
-    sweeps_at: AtomicU64,
+    pub(super) sweeps_at: AtomicU64,
+    /// When the first of the overrides ends.
+    pub(super) overrides_end_at: AtomicU64,
     sweep_turn: Mutex<SweepTurn>,
     /// Locked for the whole of a reload.
     pub(super) provided: Mutex<Provided>,
     pub(super) reload_failures: AtomicU64,
     /// How many bits of an IPv6 address make a client for the layers.
     pub(super) ipv6_prefix: AtomicU8,
+    #[cfg(feature = "dashboard")]
+    pub(super) attachment: std::sync::OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
     #[cfg(feature = "state")]
     pub(super) state_file: Option<super::state::StateFile>,
 }
@@ -53,7 +58,8 @@ struct SweepTurn {
 /// What the application has provided, which any rules must make do with.
 pub(super) struct Provided {
     pub(super) inputs: HashSet<Input>,
-
+    /// In the order in which they apply.
+    pub(super) overrides: Vec<Override>,
     can_wait: bool,
     /// Kept so that a reload frees it, and not whichever request lets go of it last.
     replaced: Option<Arc<RuleSet>>,
@@ -69,7 +75,12 @@ pub(crate) struct Undecided {
 
 impl Provided {
     pub(super) fn new(inputs: Vec<Input>) -> Self {
-        Self { inputs: inputs.into_iter().collect(), can_wait: true, replaced: None }
+        Self {
+            inputs: inputs.into_iter().collect(),
+            overrides: Vec::new(),
+            can_wait: true,
+            replaced: None,
+        }
     }
 
     fn check<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<(), RuleError> {
@@ -95,10 +106,13 @@ impl Engine {
             plans,
             services,
             sweeps_at,
+            overrides_end_at: Nanos::MAX.into(),
             sweep_turn,
             provided,
             reload_failures,
             ipv6_prefix: DEFAULT_IPV6_PREFIX.into(),
+            #[cfg(feature = "dashboard")]
+            attachment: std::sync::OnceLock::new(),
             #[cfg(feature = "state")]
             state_file: None,
         }
@@ -129,21 +143,24 @@ impl Engine {
     pub(super) fn try_admit(&self, attributes: &impl Attributes) -> Result<Entry, Undecided> {
         // Read first, so that the processor looks up the plan meanwhile.
         let now = self.now();
-        let plan = self.plans.get(attributes);
         if now >= self.sweeps_at.load(Relaxed) {
             self.sweep(now);
+        }
+        let plan = self.plans.get(attributes);
+        if now >= plan.steps.looks_at.load(Relaxed) {
+            sampling::look_at(&plan, attributes, &self.services, now);
         }
         let mut quota = None;
         let verdict = match &plan.steps.shortcut {
             Some(only) => {
                 only.decide(attributes, now, attributes.wants_quota().then_some(&mut quota))
             }
-            None => plan.steps.list.is_empty().then_some(Verdict::Admit),
+            None => plan.steps.list.is_empty().then_some((Verdict::Admit, COMMON_KEY)),
         };
         match verdict {
-            Some(Verdict::Admit) => Ok(Entry::started(plan, now, quota)),
-            Some(Verdict::Refuse(retry)) => {
-                Err(Undecided { plan, now, refusal: Some(Refusal::by(0, retry, quota)) })
+            Some((Verdict::Admit, _)) => Ok(Entry::started(plan, now, quota)),
+            Some((Verdict::Refuse(retry), key)) => {
+                Err(Undecided { plan, now, refusal: Some(Refusal::by(0, key, retry, quota)) })
             }
             _ => Err(Undecided { plan, now, refusal: None }),
         }
@@ -206,12 +223,8 @@ impl Engine {
         let StepRule { active, counts, is_proven, .. } = &plan.steps.rules[at];
         let is_related = plan.steps.list[at].role == Role::Count;
         active.has_matched[usize::from(is_related)].raise();
-        let resource = match attributes.name() {
-            Name::Route(name) | Name::Given(name) => name,
-            Name::Path(_) => plan.resource(),
-        };
         let subject =
-            Subject { attributes, resource, pattern: &active.patterns[usize::from(is_related)] };
+            Subject::new(attributes, plan.resource(), &active.patterns[usize::from(is_related)]);
         let mut value = active.ledger.as_ref().map(|_| KeyValue::default());
         // Related traffic counts whoever sends it: the tests choose who is refused.
         let found = active.selector.select(&subject, !is_related, value.as_mut());
@@ -250,6 +263,7 @@ impl Engine {
     /// requests, and no request does much of the work.
     #[cold]
     fn sweep(&self, now: Nanos) {
+        self.end_overrides(now);
         let Some(mut turn) = self.sweep_turn.try_lock() else { return };
         let set = self.plans.rules();
         let tables = set.rules.len() + set.removed.len();
@@ -259,7 +273,9 @@ impl Engine {
                 // A removed rule must give up its memory before a flood can use up the rest.
                 let keeps_any = set.removed.iter().any(|(_, until)| now < *until);
                 let pause = if keeps_any { SECOND / 50 } else { SECOND };
-                return self.sweeps_at.store(now + pause, Relaxed);
+                return self
+                    .sweeps_at
+                    .store((now + pause).min(self.overrides_end_at.load(Relaxed)), Relaxed);
             }
             // In turns, or at low traffic a large table would always be due and starve the rest.
             turn.rule = (turn.rule + 1) % tables;
@@ -279,12 +295,42 @@ impl Engine {
         }
     }
 
-    /// Returns the number of rules.
-    pub(super) fn install(&self, rules: Rules) -> Result<usize, RuleError> {
-        let mut provided = self.provided.lock();
-        provided.check(rules.iter())?;
-        let old = self.plans.rules();
-        let new = Arc::new(old.next(rules, &self.services, &self.plans.clock)?);
+    /// The version of the rules that would follow the present one. Overrides that don't fit it are told why.
+    pub(super) fn compile(
+        &self,
+        provided: &Provided,
+        rules: Rules,
+        overrides: &mut [Override],
+    ) -> Result<RuleSet, RuleError> {
+        let (old, clock) = (self.plans.rules(), &self.plans.clock);
+        let compile = |rules: Rules| {
+            provided.check(rules.iter()).and_then(|()| old.next(rules, &self.services, clock))
+        };
+        Ok(overrides::apply(compile(rules)?, overrides, |rules| compile(rules.checked()?)))
+    }
+
+    /// Ends the overrides whose time is up. It leaves them to a later request while a reload is under way.
+    pub(super) fn end_overrides(&self, now: Nanos) {
+        let is_due = now >= self.overrides_end_at.load(Relaxed);
+        let Some(mut provided) = is_due.then(|| self.provided.try_lock()).flatten() else { return };
+        let ended: Vec<_> = provided.overrides.extract_if(.., |it| it.until <= now).collect();
+        let result = self.install(provided, self.plans.rules().loaded());
+        for Override { rule, .. } in ended.into_iter().filter(|_| result.is_ok()) {
+            self.services.events.emit(&Event::OverrideEnded { rule: rule.into() });
+        }
+    }
+
+    /// Returns the rules that were in force before, and those that are now.
+    pub(super) fn install(
+        &self,
+        mut provided: MutexGuard<'_, Provided>,
+        rules: Rules,
+    ) -> Result<[Arc<RuleSet>; 2], RuleError> {
+        let mut overrides = provided.overrides.clone();
+        self.overrides_end_at
+            .store(overrides.iter().map(|it| it.until).min().unwrap_or(Nanos::MAX), Relaxed);
+        let (old, new) =
+            (self.plans.rules(), Arc::new(self.compile(&provided, rules, &mut overrides)?));
         let before: HashMap<_, _> = old.with_tables().map(|it| (it.state.rank, it)).collect();
         for active in &new.rules {
             if let Some(before) = before.get(&active.state.rank) {
@@ -305,8 +351,16 @@ impl Engine {
             removed.gate.clear(usize::MAX);
         }
         self.sweeps_at.store(0, Relaxed);
-        provided.replaced = Some(old);
-        Ok(new.rules.len())
+        let dormant = overrides::describe_dormant(&overrides);
+        (provided.replaced, provided.overrides) = (Some(old.clone()), overrides);
+        drop(provided);
+        match dormant {
+            Some(message) => {
+                self.services.events.set_note(DiagnosticKind::OverrideNotApplied, message)
+            }
+            None => self.services.events.clear_note(DiagnosticKind::OverrideNotApplied),
+        }
+        Ok([old, new])
     }
 
     /// Refuses, now and in later reloads, the rules that make a request wait.

@@ -23,6 +23,8 @@ pub enum DiagnosticKind {
     ReloadFailed,
     /// The stream of rules that the engine followed has ended.
     RuleStreamEnded,
+    /// An operator's override does not fit the rules that were loaded since.
+    OverrideNotApplied,
     /// Redis is away, and cluster rules are decided locally.
     StoreUnreachable,
     /// Redis has evicted keys for lack of memory, so clients may have got their limits again.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::chain::{Chain, Gate, Step};
+use super::excess::Excess;
 use super::permits::{Claim, Permit};
 use super::queue::{Grant, SharingTerms};
 use super::relief::Relief;
@@ -189,6 +190,15 @@ impl<C: Control> ControlGate<C> {
         })
     }
 
+    #[inline(never)]
+    fn note_excess(&self, allowance: &mut Allowance<C::State>, cx: &Context<'_>) {
+        if let Some(span) = self.control.span(cx.now).filter(|_| cx.place == Place::Own)
+            && let Some(excess) = allowance.extend::<Excess>(cx.history.room)
+        {
+            excess.add(span, cx.now, cx.cost);
+        }
+    }
+
     /// Says whether a lack of memory cost the key any precision.
     pub(super) fn lock(
         &self,
@@ -291,6 +301,9 @@ impl<C: Control> ControlGate<C> {
 
         if matches!(verdict, Verdict::Refuse(_)) || now < allowance.held_until() {
             verdict = self.refusal(allowance, &mut cx, verdict);
+            if step.shadow && self.is_keyed {
+                self.note_excess(allowance, &cx);
+            }
         }
         let (mut spends, mut is_pending) = (chain.answer(step, claim, verdict), false);
         let mut spent = Spent::default();
@@ -338,7 +351,9 @@ impl<C: Control> ControlGate<C> {
         }
         if let (Heat::MayBorrow, Some(loans)) = (heat, loans) {
             let loan = match verdict {
-                Verdict::Refuse(Retry::At(time)) if C::REFUSALS_LAST && cx.cost == 1 => {
+                Verdict::Refuse(Retry::At(time))
+                    if C::REFUSALS_LAST && cx.cost == 1 && !(step.shadow && self.is_keyed) =>
+                {
                     Some((0, time))
                 }
                 _ if spends => control.lend(allowance, &mut cx),

@@ -4,11 +4,12 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::excess::Excess;
 use super::gate::{ControlGate, Locked, NO_RESOURCE};
 use super::permits::{Claim, Permit, Reservation};
 use super::queue::{Queue, SharingTerms};
 use super::relief::Relief;
-use super::upkeep::{Finding, Upkeep};
+use super::upkeep::{Finding, Upkeep, Use};
 use crate::clock::Nanos;
 use crate::control::{BreakerState, Change, Context, Control, Course, Inquiry, Request, Status};
 use crate::store::{Allowance, COMMON_KEY, Lookup, Place, SWEEP_EVERY, Spent};
@@ -184,6 +185,36 @@ impl<C: Control> Upkeep for ControlGate<C> {
             self.table.for_each(|it| status.breaker = self.breaker_of(it, now).max(status.breaker));
         }
         status
+    }
+
+    fn glance(&self, claim: &Claim, now: Nanos, exact: bool) -> Status {
+        let mut status = Status::default();
+        self.look(claim, &Request::new(now, NO_RESOURCE), |mut locked| {
+            if exact {
+                locked.recall(|_, _| true);
+            }
+            self.assume_limit(&mut locked, None, false);
+            let Locked { allowance, cx, .. } = &mut locked;
+            status.usage = self.control.peek(allowance, cx);
+            (status.held_until, status.breaker) =
+                (self.control.held_until(allowance), self.breaker_of(allowance, now));
+        });
+        status
+    }
+
+    fn survey(&self, now: Nanos, each: &mut dyn FnMut(Use)) {
+        let (claim, request) =
+            (Claim::new(COMMON_KEY, self.limit, 0, 0), Request::new(now, NO_RESOURCE));
+        self.table.look_at_all(&self.control, now, |visit| {
+            let mut locked = self.locked(&claim, &request, visit);
+            self.assume_limit(&mut locked, None, false);
+            let Locked { allowance, cx, .. } = &mut locked;
+            each(Use {
+                client: self.control.client_id(allowance),
+                used: self.control.peek(allowance, cx).map_or(0, |usage| usage.used),
+                excess: allowance.extension_mut::<Excess>().map_or(0, |it| it.total(cx.now)),
+            });
+        });
     }
 
     fn census(&self) -> Option<(u64, u64)> {

@@ -8,11 +8,14 @@ mod blocked;
 mod builder;
 mod call;
 mod chain;
+mod clients;
 mod cluster;
 mod core;
 mod diagnostic;
 mod entry;
+mod event;
 mod events;
+mod excess;
 mod gate;
 mod gate_queue;
 mod gate_upkeep;
@@ -20,6 +23,10 @@ mod hasher;
 mod inherit;
 mod late;
 mod matcher;
+#[cfg(feature = "dashboard")]
+mod operations;
+mod overrides;
+mod pending;
 mod permits;
 mod plan;
 mod plan_cache;
@@ -33,15 +40,19 @@ mod reload;
 mod reservations;
 mod rule_set;
 mod rule_state;
+mod sampling;
 mod selector;
 mod sentinel;
 mod setup;
 mod shares;
 mod shortcut;
+mod spread;
 #[cfg(feature = "state")]
 mod state;
 mod status;
 mod time_slice;
+#[cfg(feature = "dashboard")]
+mod timeline;
 mod upkeep;
 mod wait;
 
@@ -52,14 +63,21 @@ pub(crate) use attributes::{Attributes, Name};
 pub use blocked::Blocked;
 pub use builder::SentinelBuilder;
 pub use call::Call;
+pub use clients::{Client, Clients};
 pub use cluster::ClusterStatus;
 pub use diagnostic::{Diagnostic, DiagnosticKind};
 pub use entry::Entry;
-pub use events::{BreakerEvent, BreakerEvents, Event, Events};
+pub use event::{BreakerEvent, Event, RuleChange};
+pub use events::{BreakerEvents, Events};
 pub(crate) use late::LateEntry;
 pub use quota::Quota;
 pub(crate) use reservations::Reservations;
 pub use sentinel::Sentinel;
+pub use spread::Spread;
 #[cfg(feature = "state")]
 pub use state::StateError;
 pub use status::RuleStatus;
+#[cfg(feature = "dashboard")]
+pub(crate) use {
+    cluster::Channel, operations::WeakSentinel, overrides::Override, timeline::TimelineEntry,
+};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
 use std::thread::ThreadId;
 
 use foldhash::HashSet;
@@ -42,6 +42,9 @@ pub(super) enum HoldsFor {
 /// The part of a plan that all of a thread's resources with the same rules share.
 pub(super) struct Steps {
     pub(super) shortcut: Option<Shortcut>,
+    /// From when a request is to show [who sent it](super::sampling), and what the samples so far have used up.
+    pub(super) looks_at: AtomicU64,
+    pub(super) sampled_until: AtomicU64,
     /// In the order of locks.
     pub(super) list: Box<[Step]>,
     /// One for each step.
@@ -136,6 +139,13 @@ impl Steps {
         };
         Self {
             shortcut,
+            looks_at: if rules.iter().any(|it| it.active.rule.by().is_some()) {
+                0
+            } else {
+                Nanos::MAX
+            }
+            .into(),
+            sampled_until: 0.into(),
             list: list.into(),
             rules: rules.into(),
             waits,
@@ -201,8 +211,10 @@ impl Plan {
         for &(step, notice) in notices {
             let StepRule { active, counts, .. } = &self.steps.rules[usize::from(step)];
             match notice {
-                Notice::Refused => _ = counts.refused.fetch_add(1, Relaxed),
-                Notice::RefusedInShadow => _ = counts.refused_in_shadow.fetch_add(1, Relaxed),
+                Notice::Refused(key) => active.count_refusal(counts, &counts.refused, key, now),
+                Notice::RefusedInShadow(key) => {
+                    active.count_refusal(counts, &counts.refused_in_shadow, key, now)
+                }
                 _ => {}
             }
             active.report(notice, self.resource(), now);

@@ -3,8 +3,31 @@
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{DiagnosticKind, Event, Sentinel};
+use super::active::ActiveRule;
+use super::rule_set::RuleSet;
+use super::{DiagnosticKind, Event, RuleChange, Sentinel};
 use crate::rule::{IntoRules, RuleError, Rules};
+
+/// How many changed rules an event lists.
+const MAX_CHANGES: usize = 100;
+
+pub(super) fn changes(old: &RuleSet, new: &RuleSet) -> Vec<RuleChange> {
+    let describe = |ActiveRule { rule, .. }: &ActiveRule| {
+        format!(
+            "{rule} on {}{}",
+            rule.resource(),
+            if rule.is_shadow() { ", in shadow mode" } else { "" }
+        )
+    };
+    let removed = old.rules.iter().filter(|it| new.named(&it.name).is_none());
+    let changed =
+        new.rules.iter().filter(|it| old.named(&it.name).is_none_or(|old| old.rule != it.rule));
+    let change = |active: &std::sync::Arc<ActiveRule>| {
+        let [before, after] = [old, new].map(|set| set.named(&active.name).map(|it| describe(it)));
+        RuleChange { rule: active.name.clone(), before, after }
+    };
+    changed.chain(removed).take(MAX_CHANGES).map(change).collect()
+}
 
 impl Sentinel {
     /// Replaces all the rules in one step, without pausing requests.
@@ -35,15 +58,19 @@ impl Sentinel {
 
     /// Reloads, and leaves it to the caller to report a failure.
     pub(crate) fn try_reload(&self, rules: impl IntoRules) -> Result<(), RuleError> {
-        let rules = self.0.install(rules.into_rules()?)?;
+        let rules = rules.into_rules()?;
+        let [old, new] = self.0.install(self.0.provided.lock(), rules)?;
         self.clear_note(DiagnosticKind::ReloadFailed);
-        self.0.services.events.emit(&Event::Reloaded { rules });
+        self.0
+            .services
+            .events
+            .emit(&Event::Reloaded { rules: new.rules.len(), changes: changes(&old, &new) });
         Ok(())
     }
 
-    /// A copy of the rules in force.
+    /// A copy of the rules that were last loaded, without any overrides from the console.
     pub fn rules(&self) -> Rules {
-        self.0.plans.rules().to_rules()
+        self.0.plans.rules().loaded()
     }
 
     /// How many reloads have failed since the engine started.

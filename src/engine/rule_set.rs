@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
+use super::AllowanceError;
 use super::active::ActiveRule;
 use super::cluster::{Ledger, Link};
 use super::events::EventBus;
@@ -12,22 +13,29 @@ use super::matcher::Matcher;
 use super::rule_state::{Flag, RuleState};
 use super::selector::Selector;
 use super::setup::Setup;
-use crate::clock::{Clock, Nanos, SECOND, nanos};
-use crate::rule::{Fault, Identity, LimitSpec, Pattern, Rule, RuleError, Rules, Segment, Tail};
+use crate::clock::{Clock, Nanos};
+use crate::rule::{Fault, Identity, KeyValue, Pattern, Rule, RuleError, Rules, Segment, Tail};
 use crate::store::Budget;
 
 /// A request holds a lock, and a stack frame, for each of its rules.
 const MAX_RULES_FOR_ONE_REQUEST: usize = 256;
 
 const MAX_REMOVED: usize = 10_000;
-/// How long a removed rule that has no period keeps its slots or its open breakers.
-const KEEP_WITHOUT_PERIOD: Nanos = 3600 * SECOND;
 
 /// What all the rules of an engine share.
 pub(super) struct Services {
     pub(super) budget: Arc<Budget>,
+    /// For the lists of the fullest clients. It is their own, so that they never crowd out a key.
+    pub(super) name_budget: Arc<Budget>,
     pub(super) events: Arc<EventBus>,
     pub(super) link: Option<Arc<Link>>,
+}
+
+impl Services {
+    /// What all replicas know a client by, given its key in a table and what that was hashed from.
+    pub(super) fn client_id(&self, key: u64, value: &KeyValue) -> u128 {
+        self.link.as_ref().map_or(key.into(), |link| link.client_id(&value.0))
+    }
 }
 
 impl Drop for Services {
@@ -48,6 +56,8 @@ pub(super) struct RuleSet {
     /// Made when an operator first asks for a rule.
     by_name: OnceLock<HashMap<Arc<str>, usize>>,
     pub(super) exempt: Vec<String>,
+    /// The rules as they were loaded, if operators' overrides lie on top of them.
+    pub(super) base: Option<Rules>,
     /// The numbers that any rule has as its cost.
     pub(super) costs: Arc<foldhash::HashSet<String>>,
     pub(super) matcher: Matcher,
@@ -144,9 +154,7 @@ impl RuleSet {
 
     /// The rules in force and then those removed before, as they would be kept if removed now.
     fn if_removed(&self, now: Nanos) -> Vec<(&Arc<ActiveRule>, Nanos)> {
-        let until = |it: &ActiveRule| {
-            now + it.rule.limit().and_then(LimitSpec::memory).map_or(KEEP_WITHOUT_PERIOD, nanos)
-        };
+        let until = |it: &ActiveRule| now + it.memory();
         let removed = self.removed.iter().map(|(rule, until)| (rule, *until));
         let in_force = self.rules.iter().map(|rule| (rule, until(rule)));
         in_force.chain(removed.filter(|(_, until)| now < *until)).collect()
@@ -210,6 +218,16 @@ impl RuleSet {
     pub(super) fn named(&self, name: &str) -> Option<&Arc<ActiveRule>> {
         let index = || self.rules.iter().map(|rule| rule.name.clone()).zip(0..).collect();
         self.by_name.get_or_init(index).get(name).map(|at| &self.rules[*at])
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<&Arc<ActiveRule>, AllowanceError> {
+        self.named(name)
+            .ok_or_else(|| AllowanceError::unknown_rule(name, self.rules.iter().map(|it| &it.name)))
+    }
+
+    /// The rules without any overrides.
+    pub(super) fn loaded(&self) -> Rules {
+        self.base.clone().unwrap_or_else(|| self.to_rules())
     }
 
     pub(super) fn to_rules(&self) -> Rules {

@@ -3,8 +3,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use super::chain::Gate;
+use super::pending::PendingChanges;
 use crate::per_thread::PerThread;
-use crate::store::Batch;
+use crate::store::{Batch, Fullest, MostRefused};
 use crate::sync::Mutex;
 use crate::throttle::Throttle;
 
@@ -18,6 +19,8 @@ pub(super) struct RuleState {
     pub(super) latest: Mutex<Option<(Weak<dyn Gate>, u64)>>,
     pub(super) batches: PerThread<Batch>,
     pub(super) counts: Arc<PerThread<RuleCounts>>,
+    pub(super) fullest: Mutex<Fullest>,
+    pub(super) pending: PendingChanges,
     pub(super) has_seen_keys: Flag,
     /// The amount, and the cost.
     pub(super) has_seen_numbers: [Flag; 2],
@@ -38,6 +41,10 @@ pub(super) struct RuleCounts {
     pub(super) refused: AtomicU64,
     pub(super) refused_in_shadow: AtomicU64,
     pub(super) lacked_key: AtomicU64,
+    /// One more than the time of the last refusal, in shadow mode or not.
+    pub(super) refused_at: AtomicU64,
+    /// Locked before the rule's list of the fullest.
+    pub(super) most_refused: Mutex<MostRefused>,
 }
 
 /// Written once, so that it costs requests only a read.

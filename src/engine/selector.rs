@@ -3,22 +3,33 @@
 use std::collections::BTreeMap;
 use std::hash::Hasher;
 
-use super::Attributes;
 use super::hasher::KeyHasher;
 use super::ranking::Ranking;
+use super::{Attributes, Name};
 use crate::rule::{
-    Condition, Fault, Key, KeyValue, MAX_AMOUNT, Pattern, Rule, Scope, Spelling, Value, ValueMap,
+    Condition, Fault, Key, KeyValue, Label, MAX_AMOUNT, Pattern, Rule, Scope, Spelling, Value,
+    ValueMap,
 };
 use crate::store::{COMMON_KEY, table_key};
 
 /// A request's attributes, together with the keys that the engine works out itself.
 pub(super) struct Subject<'a, A> {
-    pub(super) attributes: &'a A,
-    pub(super) resource: &'a str,
-    pub(super) pattern: &'a Pattern,
+    attributes: &'a A,
+    resource: &'a str,
+    pattern: &'a Pattern,
 }
 
-impl<A: Attributes> Subject<'_, A> {
+impl<'a, A: Attributes> Subject<'a, A> {
+    /// `counted_as` is the name that the request's statistics go under.
+    #[inline]
+    pub(super) fn new(attributes: &'a A, counted_as: &'a str, pattern: &'a Pattern) -> Self {
+        let resource = match attributes.name() {
+            Name::Route(name) | Name::Given(name) => name,
+            Name::Path(_) => counted_as,
+        };
+        Self { attributes, resource, pattern }
+    }
+
     #[inline]
     fn values(&self, key: &Key, mut each: impl FnMut(Value<'_>)) {
         match key {
@@ -186,6 +197,24 @@ impl Selector {
         let listed = values.first().filter(|_| self.tier_by.is_none());
         let key = if values.is_empty() { COMMON_KEY } else { table_key(hash.finish()) };
         (key, listed.map_or(self.limit, |value| self.tier(*value)), written)
+    }
+
+    /// The same values, as an operator may see them.
+    pub(super) fn label(&self, values: &[Value<'_>]) -> Label {
+        let mut label = Label::default();
+        self.by
+            .iter()
+            .zip(values)
+            .for_each(|((key, spelling), value)| label.add(key, *spelling, *value));
+        label
+    }
+
+    pub(super) fn label_of(&self, subject: &Subject<'_, impl Attributes>) -> Label {
+        let mut label = Label::default();
+        for (key, spelling) in &self.by {
+            subject.values(key, |value| label.add(key, *spelling, value));
+        }
+        label
     }
 
     /// Runs `when` and `unless`. Giving a key twice can only make a rule apply, never spare one.

@@ -78,14 +78,14 @@ impl Shortcut {
         })
     }
 
-    /// The rule's verdict, on which it has acted. `None` leaves the request to the chain.
+    /// The rule's verdict, on which it has acted, and the table's key. `None` leaves the request to the chain.
     #[inline(always)]
     pub(super) fn decide(
         &self,
         request: &impl Attributes,
         now: Nanos,
         quota: Option<&mut Option<Usage>>,
-    ) -> Option<Verdict> {
+    ) -> Option<(Verdict, u64)> {
         if !self.is_open.is_raised()
             || self.methods != Methods::ALL && !self.methods.overlaps(request.method())
         {
@@ -97,7 +97,8 @@ impl Shortcut {
             #[cfg(feature = "state")]
             (Some(key), KeyHasher::Stable(_)) => self.stable_hash(request, key)?,
         };
-        self.gate.pass_alone(&self.batch, key, (self.limit, request.cost().into()), now, quota)
+        let limit_and_cost = (self.limit, request.cost().into());
+        Some((self.gate.pass_alone(&self.batch, key, limit_and_cost, now, quota)?, key))
     }
 
     #[cfg(feature = "state")]

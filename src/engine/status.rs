@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::active::ActiveRule;
 use super::{ClusterStatus, Diagnostic, DiagnosticKind, Sentinel, cluster};
@@ -29,6 +30,8 @@ pub struct RuleStatus {
     pub refused: u64,
     /// The requests that the rule would have refused while it was in shadow mode.
     pub refused_in_shadow: u64,
+    /// How long ago the rule last refused a request, or would have in shadow mode.
+    pub last_refusal: Option<Duration>,
     /// The requests that lacked one of the rule's keys, or gave it twice.
     pub lacked_key: u64,
     /// For a rule with one allowance, its limit now: after warm-up, or as adapted.
@@ -46,10 +49,15 @@ pub struct RuleStatus {
 }
 
 impl RuleStatus {
-    fn new(active: &ActiveRule, now: Nanos) -> Self {
+    pub(super) fn new(active: &ActiveRule, now: Nanos) -> Self {
         let ActiveRule { rule, gate, .. } = active;
         let (found, census) = (gate.status(now), gate.census());
         active.report_found(&found, now);
+        let mut refused_at = 0;
+        active
+            .state
+            .counts
+            .for_each(|counts| refused_at = refused_at.max(counts.refused_at.load(Relaxed)));
         Self {
             name: active.name.clone(),
             resource: rule.resource.clone(),
@@ -58,6 +66,9 @@ impl RuleStatus {
             shadow: rule.is_shadow(),
             refused: active.sum(|counts| counts.refused.load(Relaxed)),
             refused_in_shadow: active.sum(|counts| counts.refused_in_shadow.load(Relaxed)),
+            last_refusal: refused_at
+                .checked_sub(1)
+                .map(|then| Duration::from_nanos(now.saturating_sub(then))),
             lacked_key: active.sum(|counts| counts.lacked_key.load(Relaxed)),
             limit: found.usage.map(|usage| usage.limit),
             used: found.usage.map(|usage| usage.used),
@@ -72,6 +83,7 @@ impl RuleStatus {
 impl Sentinel {
     /// The state of every rule, in the order written.
     pub fn rule_status(&self) -> Vec<RuleStatus> {
+        self.0.end_overrides(self.0.now());
         let set = self.0.plans.rules();
         set.rules.iter().map(|rule| RuleStatus::new(rule, self.0.now())).collect()
     }

@@ -22,6 +22,12 @@ pub(super) trait Upkeep: Send + Sync {
     /// That of the rule's one allowance. For a rule with a key, it has only the worst breaker.
     fn status(&self, now: Nanos) -> Status;
 
+    /// How full a key is. Unless it is to be `exact`, loans stay out and what they have spent is left out.
+    fn glance(&self, claim: &Claim, now: Nanos, exact: bool) -> Status;
+
+    /// Shows what each key in the table has used.
+    fn survey(&self, now: Nanos, each: &mut dyn FnMut(Use));
+
     /// The number of keys, and how often one had no room, if the rule has a key.
     fn census(&self) -> Option<(u64, u64)>;
 
@@ -53,6 +59,16 @@ pub(super) trait Upkeep: Send + Sync {
     /// Fills a new table. `rate` is what the rule was when it was saved.
     #[cfg(feature = "state")]
     fn restore(&self, saved: &SavedTable, rate: Option<(Span, u64)>, now: Nanos);
+}
+
+/// One key's use of a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Use {
+    /// For a cluster rule, what all replicas know the key by.
+    pub(crate) client: Option<u128>,
+    pub(crate) used: u64,
+    /// What a shadow rule would have refused on top of that.
+    pub(crate) excess: u64,
 }
 
 /// What comes of an inquiry.

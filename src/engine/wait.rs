@@ -86,7 +86,7 @@ async fn stand_in_queue(
                 held.extras(threads).queued = None;
                 held.keep(claim, grant, threads);
             }
-            Progress::Lost(retry) => return Err(Refusal::by(claim.step, retry, None)),
+            Progress::Lost(retry) => return Err(Refusal::by(claim.step, claim.key, retry, None)),
         }
     }
     Ok(())

@@ -146,6 +146,34 @@ impl Rule {
             .chain(self.scope.conditions().map(|(field, test)| (field, &test.key)))
     }
 
+    /// The fields whose listed values include credentials.
+    #[cfg(feature = "dashboard")]
+    pub(crate) fn fields_with_credentials(&self) -> Vec<&'static str> {
+        let tests = self
+            .scope
+            .conditions()
+            .flat_map(|(field, test)| test.values.iter().map(move |it| (field, &test.key, it)));
+        let tier_by = self
+            .limit()
+            .and_then(|limit| Some((limit.tier_by.as_ref().or(self.by())?, &limit.tiers)));
+        let tiers = tier_by
+            .into_iter()
+            .flat_map(|(key, tiers)| tiers.keys().map(move |it| ("tier", key, it)));
+        let priorities = self
+            .scope
+            .sharing
+            .priority
+            .iter()
+            .flat_map(|it| it.values.iter().map(|value| ("priority", &it.key, value)));
+        let listed = tests
+            .chain(tiers)
+            .chain(priorities)
+            .filter(|(_, key, value)| key.is_credential(value.as_bytes()));
+        let mut fields: Vec<_> = listed.map(|(field, ..)| field).collect();
+        fields.dedup();
+        fields
+    }
+
     /// All that the application must supply, with the field that names it.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&'static str, Input)> {
         let keys = self.keys().filter_map(|(field, key)| match key {

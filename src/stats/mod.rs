@@ -2,6 +2,8 @@
 
 mod counters;
 mod histogram;
+#[cfg(feature = "dashboard")]
+mod hour;
 mod resource;
 mod snapshot;
 

@@ -8,16 +8,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use super::counters::{Counters, Observation, Sums};
-use super::histogram::RANGES;
+use super::counters::{Observation, OwnCounters, SharedCounters, Sums};
+use super::histogram::MinuteOfRts;
 use super::{RtHistogram, Stats};
 use crate::clock::{Nanos, SECOND};
 use crate::per_thread::PerThread;
 use crate::sync::{AtomicU64, Mutex};
-use crate::window::{Bucket, Counts, Geometry, LeapArray, Ring};
+use crate::window::{Bucket, Counts, Geometry, LeapArray};
 
 const MINUTE: Geometry = Geometry::of(60, SECOND);
-const COARSE_MINUTE: Geometry = Geometry::of(6, 10 * SECOND);
 
 #[derive(Debug)]
 pub(crate) struct Resource {
@@ -28,13 +27,12 @@ pub(crate) struct Resource {
     active_at: AtomicU64,
     /// Whether the engine has forgotten the resource, to make room for another.
     pub(crate) is_retired: AtomicBool,
-    threads: PerThread<Counters>,
+    threads: PerThread<OwnCounters>,
     /// For events of requests that began on another thread.
-    visitors: Counters,
+    visitors: SharedCounters,
     flushed: Mutex<Flushed>,
     second: LeapArray,
     minute: LeapArray,
-    minute_rt: Ring<RANGES>,
 }
 
 #[derive(Debug, Default)]
@@ -43,6 +41,9 @@ struct Flushed {
     sums: Sums,
     total: Counts,
     total_rt: RtHistogram,
+    minute_rt: MinuteOfRts,
+    #[cfg(feature = "dashboard")]
+    hour: super::hour::Hour,
 }
 
 impl Resource {
@@ -53,11 +54,10 @@ impl Resource {
             active_at: AtomicU64::new(now),
             is_retired: false.into(),
             threads: PerThread::default(),
-            visitors: Counters::default(),
+            visitors: SharedCounters::default(),
             flushed: Mutex::default(),
             second: LeapArray::new(second),
             minute: LeapArray::new(MINUTE),
-            minute_rt: Ring::new(COARSE_MINUTE),
         }
     }
 
@@ -69,16 +69,16 @@ impl Resource {
         let mut flushed = self.flushed.lock();
         self.flush(&mut flushed, now);
         let Flushed { total, total_rt, .. } = *flushed;
+        let minute_rt = flushed.minute_rt.sum(flushed.at);
         drop(flushed);
 
-        let ranges = self.minute_rt.live(now).map(|(_, ranges)| RtHistogram(ranges));
         Stats {
             resource: self.name.clone(),
             in_flight: total.pass.saturating_sub(total.complete),
             second: self.second.sum(Duration::from_nanos(now)),
             minute: self.minute.sum(Duration::from_nanos(now)),
             total,
-            minute_rt: ranges.fold(RtHistogram::default(), |sum, more| sum + more),
+            minute_rt,
             total_rt,
         }
     }
@@ -86,6 +86,14 @@ impl Resource {
     pub(crate) fn history(&self, now: Nanos) -> Vec<Bucket> {
         self.flush(&mut self.flushed.lock(), now);
         self.minute.buckets(Duration::from_nanos(now)).collect()
+    }
+
+    /// Shows each stretch of ten seconds in the last hour in which anything happened.
+    #[cfg(feature = "dashboard")]
+    pub(crate) fn hour(&self, now: Nanos, each: impl FnMut(Bucket)) {
+        let mut flushed = self.flushed.lock();
+        self.flush(&mut flushed, now);
+        flushed.hour.buckets().for_each(each);
     }
 
     /// Whether nothing is in flight, and nothing has happened for a minute.
@@ -115,13 +123,15 @@ impl Resource {
         if gained != Counts::default() {
             self.second.add(Duration::from_nanos(flushed.at), gained);
             self.minute.add(Duration::from_nanos(flushed.at), gained);
-            self.minute_rt.update(flushed.at, |range, count| count + rts.0[range]);
+            flushed.minute_rt.add(flushed.at, &rts);
             self.active_at.store(flushed.at, Relaxed);
+            #[cfg(feature = "dashboard")]
+            flushed.hour.add(flushed.at, gained);
+            (flushed.total, flushed.total_rt) = (flushed.total + gained, flushed.total_rt + rts);
         }
 
         let at = flushed.at.max(now);
-        *flushed =
-            Flushed { at, sums, total: flushed.total + gained, total_rt: flushed.total_rt + rts };
+        (flushed.at, flushed.sums) = (at, sums);
         self.edge.store(self.second.geometry().next_edge(at).min(MINUTE.next_edge(at)), Release);
     }
 }
@@ -130,7 +140,7 @@ impl Resource {
 #[derive(Debug)]
 pub(crate) struct Recorder {
     pub(crate) resource: Arc<Resource>,
-    own: Arc<Counters>,
+    own: Arc<OwnCounters>,
 }
 
 impl Recorder {
@@ -140,10 +150,16 @@ impl Recorder {
         if now >= self.resource.edge.load(Acquire) {
             self.resource.cross_edge(now);
         }
-        if at_home {
-            self.own.record::<true>(observation);
-        } else {
-            self.resource.visitors.record::<false>(observation);
+        if !at_home {
+            self.resource.visitors.record(observation);
+        } else if let Some(range) = self.own.record(observation) {
+            self.carry(range);
         }
+    }
+
+    #[cold]
+    fn carry(&self, range: usize) {
+        let _no_reading = self.resource.flushed.lock();
+        self.own.carry(range, &self.resource.visitors);
     }
 }

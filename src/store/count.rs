@@ -201,6 +201,19 @@ impl Count {
         }
     }
 
+    /// The same, and the count forgets nothing.
+    pub(crate) fn copy<'a>(&self, history: &'a mut History, span: &Span, now: Nanos) -> &'a Tally {
+        if let Self::Unpacked(tally) = self {
+            history.scratch.clear();
+            let live = tally.buckets().rev().take_while(|it| now < span.expiry(it.last));
+            live.for_each(|bucket| history.scratch.add_oldest(bucket));
+            history.measure();
+        } else {
+            self.clone().lay_out(history, span, now);
+        }
+        &history.scratch
+    }
+
     /// Gives the key a list of its own, which is quicker to read, if memory is plentiful.
     pub(crate) fn unpack(&mut self, history: &mut History, span: &Span, now: Nanos) {
         if !matches!(self, Self::Unpacked(_)) && history.room == Room::Plenty {

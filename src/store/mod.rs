@@ -13,6 +13,7 @@ mod saved;
 mod shard;
 mod sketch;
 mod table;
+mod top;
 mod tree;
 
 pub(crate) use allowance::{Allowance, Extension, State};
@@ -24,3 +25,4 @@ pub(crate) use policy::{Counting, Lookup, Place, Policy, Spent, Visit, Wrapper};
 #[cfg(feature = "state")]
 pub(crate) use saved::{SavedKey, SavedTable};
 pub(crate) use table::{COMMON_KEY, SWEEP_EVERY, Table, table_key};
+pub(crate) use top::{ClientName, Fullest, MostRefused};

@@ -284,6 +284,25 @@ impl<S: State> Table<S> {
         Some((bounds.len.load(Relaxed) as u64, bounds.overflow.lock().uses))
     }
 
+    /// Locks one shard after another, for `work` that only reads.
+    pub(crate) fn look_at_all(
+        &self,
+        policy: &impl Policy<State = S>,
+        now: Nanos,
+        mut work: impl FnMut(Visit<'_, S>),
+    ) {
+        for mut leaf in self.tree.leaves() {
+            leaf.shard.recall_loans(policy);
+            for at in 0..leaf.shard.slots.len() {
+                if leaf.shard.slots[at].0 != shard::FREE {
+                    let mut found = Found { table: self, leaf, at };
+                    found.visit(now, &mut work);
+                    leaf = found.leaf;
+                }
+            }
+        }
+    }
+
     pub(crate) fn for_each(&self, mut visit: impl FnMut(&Allowance<S>)) {
         self.tree.leaves().for_each(|leaf| leaf.shard.allowances().for_each(&mut visit));
     }

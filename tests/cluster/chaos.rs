@@ -118,9 +118,15 @@ impl Site {
             }
             Fault::PlannedFailOver => {
                 let Topology::Sentinel(sentinels) = &self.topology else { unreachable!() };
-                ask_for_failover(&sentinels[0]).await;
+                // Sentinel may give an attempt up, and takes ten seconds to demote the old primary.
+                for check in (0..900).take_while(|_| is_primary(&self.servers[at])) {
+                    if check % 200 == 0 {
+                        ask_for_failover(&sentinels[0]).await;
+                    }
+                    sleep(Duration::from_millis(100)).await;
+                }
+                assert!(!is_primary(&self.servers[at]), "it never stepped down");
                 // It is no outage, so limits have to stay exact.
-                eventually("the old one stepped down", || !is_primary(&self.servers[at])).await;
                 return eventually("all were in step", || self.servers.iter().all(is_in_step))
                     .await;
             }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::clock::SECOND;
 use crate::model::{both, model};
-use crate::window::{Geometry, Ring};
+use crate::window::Geometry;
+use crate::window::ring::Ring;
 
 /// A ring of two one-second buckets, the first of which holds 100.
 fn used_ring() -> Arc<Ring<1>> {

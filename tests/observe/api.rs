@@ -106,9 +106,11 @@ async fn rules_show_their_state_and_can_be_found_by_it() {
         "name": "db-rate", "resource": "db", "description": "5/min", "kind": "rate",
         "shadow": false, "refused": 0, "refused_in_shadow": 0, "lacked_key": 0, "limit": 5,
         "used": 2, "breaker": null, "keys": null, "max_keys": null, "overflowed": 0,
+        "by": [], "cluster": false, "refusing": false, "fullest": null, "replicas": 1, "differs": false,
     });
     assert_eq!(found["rules"]["items"][0], expected);
     assert_eq!(found["open_breakers"], 1);
+    assert_eq!(names(&snapshot(&engine, "rule_state=open").await["rules"]), ["pay"]);
     assert_eq!(names(&snapshot(&engine, "rule_filter=open").await["rules"]), ["pay"]);
 }
 

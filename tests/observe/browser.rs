@@ -1,4 +1,4 @@
-//! Headless Chromium, driven through `chromedriver`.
+//! Headless Chromium or Firefox, driven through `chromedriver` or `geckodriver`.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::programs::Program;
-use crate::support::{eventually, send};
+use crate::support::{eventually, get, send};
 
 pub(crate) const TAB: &str = "\u{e004}";
 pub(crate) const ENTER: &str = "\u{e007}";
@@ -22,6 +22,7 @@ static TURN: Mutex<()> = Mutex::const_new(());
 
 pub(crate) struct Browser {
     session: String,
+    pub(crate) is_firefox: bool,
     _driver: Program,
     _profile: tempfile::TempDir,
     _turn: MutexGuard<'static, ()>,
@@ -57,7 +58,23 @@ impl Browser {
         let wanted = json!({ "goog:chromeOptions": { "args": args } });
         let session = post(&root, json!({ "capabilities": { "alwaysMatch": wanted } })).await;
         let session = format!("{root}/{}", session["sessionId"].as_str().unwrap());
-        let browser = Self { session, _driver: driver, _profile: profile, _turn: turn };
+        let browser =
+            Self { session, is_firefox: false, _driver: driver, _profile: profile, _turn: turn };
+        browser.resize(1440, 960).await;
+        browser
+    }
+
+    pub(crate) async fn firefox() -> Self {
+        let (turn, profile) = (TURN.lock().await, tempfile::tempdir().unwrap());
+        let mut command = Command::new("geckodriver");
+        command.args(["--port=0", "--websocket-port=0", "--profile-root"]).arg(profile.path());
+        let driver = Program::start(command, "Listening on ");
+        let root = format!("http://{}/session", driver.announced);
+        let wanted = json!({ "moz:firefoxOptions": { "args": ["-headless"] } });
+        let session = post(&root, json!({ "capabilities": { "alwaysMatch": wanted } })).await;
+        let session = format!("{root}/{}", session["sessionId"].as_str().unwrap());
+        let browser =
+            Self { session, is_firefox: true, _driver: driver, _profile: profile, _turn: turn };
         browser.resize(1440, 960).await;
         browser
     }
@@ -74,11 +91,20 @@ impl Browser {
         self.command("url", json!({ "url": url })).await;
     }
 
+    pub(crate) async fn back(&self) {
+        self.command("back", json!({})).await;
+    }
+
     pub(crate) async fn reload(&self) {
         self.command("refresh", json!({})).await;
     }
 
     pub(crate) async fn resize(&self, width: u32, height: u32) {
+        if self.is_firefox {
+            return drop(
+                self.command("window/rect", json!({ "width": width, "height": height })).await,
+            );
+        }
         let size =
             json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
         self.devtools("Emulation.setDeviceMetricsOverride", size).await;
@@ -106,10 +132,43 @@ impl Browser {
     }
 
     pub(crate) async fn click(&self, selector: &str) {
-        let query = json!({ "using": "css selector", "value": selector });
-        let element = self.command("element", query).await;
+        self.to_element(selector, "click", json!({})).await;
+    }
+
+    /// Replaces what a field holds.
+    pub(crate) async fn fill(&self, selector: &str, text: &str) {
+        self.to_element(selector, "clear", json!({})).await;
+        self.to_element(selector, "value", json!({ "text": text })).await;
+    }
+
+    /// Touches an element, so many pixels to the right of its middle.
+    pub(crate) async fn tap(&self, selector: &str, x: i32) {
+        let steps = json!([
+            { "type": "pointerMove", "origin": self.element(selector).await, "x": x, "y": 0 },
+            { "type": "pointerDown", "button": 0 },
+            { "type": "pointerUp", "button": 0 },
+        ]);
+        let finger = json!({ "type": "pointer", "id": "finger", "parameters": { "pointerType": "touch" }, "actions": steps });
+        self.command("actions", json!({ "actions": [finger] })).await;
+    }
+
+    /// Waits until it shows.
+    async fn element(&self, selector: &str) -> Value {
+        eventually(async || (selector, self.texts(selector).await.is_empty()), (selector, false))
+            .await;
+        let found = format!("[...document.querySelectorAll({})]", json!(selector));
+        self.evaluate(&format!("{found}.find(it => it.checkVisibility())")).await
+    }
+
+    async fn to_element(&self, selector: &str, command: &str, body: Value) {
+        let element = self.element(selector).await;
         let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.command(&format!("element/{id}/click"), json!({})).await;
+        self.command(&format!("element/{id}/{command}"), body).await;
+    }
+
+    pub(crate) async fn assert_fits(&self) {
+        let overflow = "[document.documentElement, ...document.querySelectorAll('dialog[open]')].map(it => it.scrollWidth - it.clientWidth)";
+        assert_eq!(self.evaluate(&format!("Math.max(...{overflow})")).await, 0);
     }
 
     pub(crate) async fn press(&self, keys: &str) {
@@ -126,10 +185,22 @@ impl Browser {
 
     /// Saves a picture under `target/tmp`, for whoever changes the page.
     pub(crate) async fn screenshot(&self, name: &str) {
-        let shot = self.devtools("Page.captureScreenshot", json!({})).await;
-        let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+        let shot = send(get(&format!("{}/screenshot", self.session))).await.json();
+        let name = if self.is_firefox { format!("{name}-firefox") } else { name.to_owned() };
+        let png = BASE64_STANDARD.decode(shot["value"].as_str().unwrap()).unwrap();
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("dashboard-{name}.png"));
         fs::write(path, png).unwrap();
+    }
+}
+
+impl Drop for Browser {
+    /// Firefox would outlive its driver.
+    fn drop(&mut self) {
+        if self.is_firefox {
+            let _ = Command::new("curl")
+                .args(["--silent", "--max-time", "30", "-X", "DELETE", &self.session])
+                .output();
+        }
     }
 }
 

@@ -39,7 +39,12 @@ fn shop() -> Engine {
 async fn the_page_starts_empty_and_its_numbers_move() {
     let engine = Engine::new(Rules::builder());
     let (browser, _) = open(engine.app()).await;
-    browser.shows(".empty b", &["No requests yet", "No rules", "Nothing to report"]).await;
+    browser
+        .shows(
+            ".empty b",
+            &["No requests yet", "Nothing has happened yet", "Nothing to report", "No rules"],
+        )
+        .await;
     browser.shows(READINGS, &["0", "0", "0", "–"]).await;
     browser.screenshot("empty").await;
 
@@ -47,7 +52,7 @@ async fn the_page_starts_empty_and_its_numbers_move() {
     engine.finish("/pay", 8, Duration::from_millis(40), Outcome::Exception);
     engine.clock.set(SECOND);
     browser.shows(READINGS, &["5", "3", "5", "40"]).await;
-    browser.shows("[data-cell]", &["5", "3", "5", "0", "40\u{a0}ms", "≈50\u{a0}ms"]).await;
+    browser.shows("[data-cell]", &["5", "3", "5", "0", "40\u{a0}ms", "≈36\u{a0}ms"]).await;
 
     engine.call("/pay", 2);
     engine.clock.set(2 * SECOND);
@@ -119,8 +124,8 @@ async fn a_reloaded_rule_appears_and_its_breaker_opens_and_closes() {
     browser.shows("#diagnostics .pill", &["Never matched"]).await;
 
     engine.finish("/pay", 1, Duration::ZERO, Outcome::Exception);
-    browser.shows("#rules .state", &["Open"]).await;
-    browser.shows("#open-breakers", &["1 breaker open"]).await;
+    browser.shows("#rules .state", &["Refusing", "Open"]).await;
+    browser.shows("#alerts :first-child", &["1 breaker open"]).await;
     engine.clock.advance(10 * SECOND);
     engine.call("/pay", 1);
     browser.shows("#rules .state", &["Closed"]).await;
@@ -223,6 +228,111 @@ async fn a_paused_page_catches_up_when_resumed() {
 
 #[tokio::test]
 #[ignore = "needs Chromium and chromedriver"]
+async fn a_paused_page_keeps_its_figures_whatever_is_chosen() {
+    let engine = shop();
+    let (browser, _) = open(engine.app()).await;
+    browser.click("#pause").await;
+    browser.shows("#link", &["Paused"]).await;
+    engine.clock.advance(120 * SECOND);
+    browser.click("tbody tr:nth-child(2)").await;
+    browser.shows(READINGS, &["20", "0", "0", "0"]).await;
+    browser.shows("#rules .name", &[]).await;
+    browser.click("[data-sort=exception] button").await;
+    browser.shows("[data-cell=pass]", &["2", "20", "10"]).await;
+    browser.fill("[name=filter]", "sea").await;
+    browser.click("tbody tr").await;
+    browser
+        .shows("#link, .chart .value, #rules .name", &["Paused", "10", "30", "0", "0", "/search"])
+        .await;
+    browser.assert_no_errors().await;
+}
+
+async fn a_tapped_moment_stays(browser: Browser) {
+    let engine = Engine::new(Rules::builder());
+    for second in 0..59 {
+        engine.call("/search", if (20..40).contains(&second) { 7 } else { 1 });
+        engine.clock.advance(SECOND);
+    }
+    browser.visit(&format!("http://{}/sentinel", serve(engine.app()).await)).await;
+    browser.shows(".pass .value", &["1"]).await;
+    browser.tap(".pass.chart svg", 0).await;
+    browser.shows(".pass .value", &["7"]).await;
+    assert_eq!(browser.evaluate("location.hash").await, "#at=29000");
+
+    engine.clock.advance(20 * SECOND);
+    browser.shows("[data-cell=pass]", &["159"]).await;
+    browser.shows(".pass .value, [aria-pressed=true]", &["1 min", "7"]).await;
+    engine.clock.advance(400 * SECOND);
+    browser.reload().await;
+    browser.shows(".pass .value, [aria-pressed=true]", &["15 min", "7"]).await;
+    browser.click("#unpin").await;
+    browser.shows(".pass .value", &["0"]).await;
+    browser.back().await;
+    browser.shows(".pass .value", &["7"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, Firefox and their drivers"]
+async fn a_moment_is_chosen_by_a_tap_and_stays_in_the_link_as_time_passes() {
+    a_tapped_moment_stays(Browser::start().await).await;
+    a_tapped_moment_stays(Browser::firefox().await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium and chromedriver"]
+async fn the_headline_goes_by_seriousness_and_leads_to_the_rules_that_it_means() {
+    let rules = Rules::builder()
+        .rule("/pay", Breaker::error_count(1).name("trial").shadow())
+        .rule("/pay", Limit::per_hour(9).name("reopen"))
+        .rule("/bank", Breaker::error_count(1));
+    let engine = Engine::new(rules);
+    engine.finish("/pay", 1, Duration::ZERO, Outcome::Exception);
+    engine.call("/bank", 1);
+    let (browser, _) = open(engine.app()).await;
+    browser.resize(390, 844).await;
+    browser.shows("#alerts > *", &["All is well", "1 shadow breaker would be open"]).await;
+    browser.shows(".bad", &[]).await;
+
+    engine.finish("/bank", 1, Duration::ZERO, Outcome::Exception);
+    engine.sentinel.reload(Breaker::error_ratio(7.0)).unwrap_err();
+    browser
+        .shows(
+            "#alerts > *",
+            &["Reload failed", "1 breaker open", "1 shadow breaker would be open"],
+        )
+        .await;
+    browser.screenshot("headline").await;
+    browser.click("#alerts > :nth-child(2)").await;
+    browser.shows("#rules .name", &["trial", "/bank"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium and chromedriver"]
+async fn a_chosen_resource_shows_the_rule_that_refuses_it_and_how_close_its_clients_are() {
+    let rules = (0..18).fold(Rules::builder(), |rules, n| {
+        rules.rule(if n < 13 { "*" } else { "other" }, Limit::per_hour(99))
+    });
+    let engine =
+        Engine::new(rules.rule("api", Limit::per_minute(5).by(Key::named("user")).name("login")));
+    engine.admitted("mallory", 20);
+    let (browser, address) = open(engine.app()).await;
+    browser.click("tbody tr").await;
+    browser
+        .shows(
+            "#rules .count, #rules li:first-child :is(.name, .state, .warn + .usage)",
+            &["14 of 19", "login", "Refusing", "fullest client: 5 of 5"],
+        )
+        .await;
+    browser.back().await;
+    browser.shows("#scope, #rules .count", &["All resources", "19"]).await;
+
+    browser.visit(&format!("http://{address}/sentinel#resource=/typo")).await;
+    browser.shows(READINGS, &["–"; 4]).await;
+    assert!(browser.texts("#scope-note").await[0].starts_with("No request has been counted"));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium and chromedriver"]
 async fn the_theme_follows_the_system_until_one_is_chosen() {
     let (browser, _) = open(shop().app()).await;
     let background = async || browser.evaluate("getComputedStyle(document.body).background").await;
@@ -261,9 +371,7 @@ async fn five_thousand_resources_come_in_pages_and_fit_a_phone() {
     for width in [320, 390, 821, 1181] {
         browser.resize(width, 1600).await;
         browser.screenshot(&format!("{width}-wide")).await;
-        let root = "document.documentElement";
-        let overflow = browser.evaluate(&format!("{root}.scrollWidth - {root}.clientWidth")).await;
-        assert_eq!(overflow, 0, "at {width} px");
+        browser.assert_fits().await;
     }
     browser.press("/4999").await;
     browser.shows(NAMES, &[&name(4_999)]).await;

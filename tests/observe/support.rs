@@ -49,6 +49,15 @@ impl Engine {
         entries.into_iter().for_each(|entry| entry.finish(outcome));
     }
 
+    /// How many of `times` calls by `user` are admitted.
+    pub(crate) fn admitted(&self, user: &str, times: usize) -> usize {
+        (0..times).flat_map(|_| self.sentinel.call("api").key("user", user).enter()).count()
+    }
+
+    pub(crate) fn console(&self) -> Console {
+        Console::new(&self.sentinel)
+    }
+
     pub(crate) fn app(&self) -> Router {
         app(&self.sentinel)
     }
@@ -58,6 +67,54 @@ pub(crate) fn app(sentinel: &Sentinel) -> Router {
     Router::new()
         .route("/metrics", metrics::route(sentinel))
         .nest_service("/sentinel", dashboard::router(sentinel))
+}
+
+/// A console whose operators name themselves in a header, and a client that does so as Ann.
+pub(crate) struct Console(pub(crate) Router);
+
+impl Console {
+    pub(crate) fn new(sentinel: &Sentinel) -> Self {
+        Self(dashboard::console(sentinel, |request| {
+            Some(request.headers.get("x-operator")?.to_str().ok()?.to_owned())
+        }))
+    }
+
+    pub(crate) async fn send(&self, method: &str, path: &str, body: &Value) -> Answer {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("/api/{path}"))
+            .header("x-operator", "ann");
+        let request =
+            request.header("content-type", "application/json").body(body.to_string().into());
+        ask(&self.0, request.unwrap()).await
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Value {
+        self.send("GET", path, &Value::Null).await.json()
+    }
+
+    pub(crate) async fn post(&self, path: &str, body: Value) -> Value {
+        self.send("POST", path, &body).await.json()
+    }
+
+    /// The status and the message of a request that must fail.
+    pub(crate) async fn error(&self, path: &str, body: Value) -> (u16, String) {
+        let answer = self.send("POST", path, &body).await;
+        let error: Value = serde_json::from_str(&answer.text).unwrap();
+        (
+            answer.status.as_u16(),
+            error["error"].as_str().unwrap_or_else(|| panic!("{error}")).to_owned(),
+        )
+    }
+
+    pub(crate) async fn undo(&self, done: &Value) {
+        self.post("undo", serde_json::json!({ "id": done["undo"] })).await;
+    }
+}
+
+/// One field of each item of a list.
+pub(crate) fn column(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
 /// An engine whose Redis, the listener, never answers, after three calls under a cluster rule.

@@ -158,7 +158,8 @@ fn no_call_allocates_from_calm_through_overload_and_back() {
                 refused + calls - held.drain(..).count()
             })
         };
-        waves(10, 5);
+        // Long enough for the statistics to have made room for their history.
+        waves(110, 5);
         let allocations = allocation_counter::measure(|| {
             waves(500, 5);
             assert!(waves(100, 2000) > 0);

@@ -1,65 +1,32 @@
-// What the reader has chosen, and keeping the page up to date.
+// Keeping the page up to date, and its own controls.
 
 const REFRESH_MS = 1000;
-const PATIENCE_MS = 5000;
-// Made from the page's own address, so it is right under any prefix, with or without a slash.
-const API = `${location.origin}${location.pathname.replace(/\/+$/, "")}/api/snapshot`;
 
-const headings = [...document.querySelectorAll("[data-sort]")];
-const filters = [...document.querySelectorAll("input")];
-
-// The API's parameters. All but the offsets are kept in the address, so that a view can be shared.
-const SHARED = { resource: null, filter: "", rule_filter: "", sort: "requests", order: "desc" };
-const OFFSETS = { resources_offset: 0, rules_offset: 0, diagnostics_offset: 0 };
-let view;
-
+const filters = [...document.querySelectorAll("main input, main select, #replica")];
 const charts = new Charts();
-const lists = Object.entries({ resources: RESOURCES, rules: RULES, diagnostics: DIAGNOSTICS }).map(
+const lists = Object.entries({ resources: RESOURCES, rules: RULES, events: EVENTS, diagnostics: DIAGNOSTICS }).map(
   ([name, kind]) => [name, new List(name, kind, (offset) => choose({ [`${name}_offset`]: offset }))],
 );
 
 let paused = false;
+// The snapshot that a paused page shows, and the last one of a live page.
+let frozen = null;
+let latest = null;
 let timer;
 let request;
 let lastAnswer = null;
 
-function readAddress() {
-  const given = new URLSearchParams(location.hash.slice(1));
-  const chosen = Object.fromEntries(Object.entries(SHARED).map(([name, usual]) => [name, given.get(name) ?? usual]));
-  if (!headings.some((heading) => heading.dataset.sort === chosen.sort)) chosen.sort = SHARED.sort;
-  if (chosen.order !== "asc") chosen.order = "desc";
-  choose({ ...OFFSETS, ...chosen });
-}
-
-function choose(changes) {
-  view = { ...view, ...changes };
+function followView() {
   for (const input of filters) {
-    if (input.value !== view[input.name]) input.value = view[input.name];
+    if (input.value !== (view[input.name] ?? "")) input.value = view[input.name] ?? "";
   }
-  for (const heading of headings) {
+  for (const heading of document.querySelectorAll("[data-sort]")) {
     heading.ariaSort = heading.dataset.sort === view.sort ? `${view.order}ending` : null;
   }
-  refresh();
-
-  const changed = Object.keys(SHARED).filter((name) => view[name] !== SHARED[name]);
-  const hash = String(new URLSearchParams(changed.map((name) => [name, view[name]])));
-  if (hash !== location.hash.slice(1)) history.replaceState(null, "", `#${hash}`);
-}
-
-class SignedOut extends Error {}
-
-async function fetchSnapshot(signal) {
-  const query = new URLSearchParams(Object.entries({ ...view, limit: PAGE_SIZE }).filter(([, value]) => value !== null));
-  const response = await fetch(`${API}?${query}`, { signal, redirect: "manual" }).catch(() => {
-    throw new Error("The service does not answer.");
-  });
-  if (response.type === "opaqueredirect" || [401, 403].includes(response.status)) {
-    throw new SignedOut("You are no longer signed in.");
-  }
-  if (!response.ok) throw new Error(`The service answered with status ${response.status}.`);
-  return response.json().catch(() => {
-    throw new Error("The service's answer could not be read.");
-  });
+  for (const button of $("#ranges").children) button.ariaPressed = button.dataset.range === view.range;
+  // Back can lead to a range or a replica that a paused page does not have.
+  if (frozen && (frozen.range !== view.range || frozen.replica !== view.replica)) return setPaused(false);
+  return frozen ? show(viewOf(frozen)) : refresh();
 }
 
 async function refresh() {
@@ -68,13 +35,14 @@ async function refresh() {
   const { signal } = (request = new AbortController());
   const started = performance.now();
   try {
-    const snapshot = await fetchSnapshot(AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]));
+    const query = { ...view, at: null, rules_for: view.resource, events_before: eventsBefore(latest), limit: PAGE_SIZE };
+    const snapshot = paused && latest ? await freeze(latest, signal) : await ask("snapshot", { query, signal });
     if (signal.aborted) return;
-    // A list can shrink under the page that is open.
-    const overrun = lists.find(([name]) => snapshot[name].offset > 0 && snapshot[name].items.length === 0);
-    if (overrun) return choose({ [`${overrun[0]}_offset`]: 0 });
     lastAnswer = new Date();
-    show(snapshot);
+    if (paused) frozen = { chosen: snapshot.traffic, ...snapshot, range: view.range, replica: view.replica };
+    const correction = correct((latest = paused ? viewOf(frozen) : snapshot));
+    if (correction) return choose(correction, { isStep: false });
+    show(latest);
     showLink(null);
   } catch (error) {
     if (signal.aborted) return;
@@ -87,18 +55,58 @@ async function refresh() {
   timer = setTimeout(refresh, Math.max(REFRESH_MS / 2, started + REFRESH_MS - performance.now()));
 }
 
+const rangeWith = (date, { history_end }) => Object.keys(RANGES).find((range) => date >= history_end - 1000 * RANGES[range][0]);
+
+// A list can shrink under the page that is open, and a chosen moment can leave its range.
+function correct(snapshot) {
+  if (paused) return null;
+  const overrun = lists.find(([name]) => snapshot[name].offset > 0 && snapshot[name].items.length === 0);
+  if (overrun) return { [`${overrun[0]}_offset`]: 0 };
+  const range = view.at === null ? view.range : (rangeWith(view.at, snapshot) ?? "1h");
+  return RANGES[range][0] > RANGES[view.range][0] ? { range } : null;
+}
+
+function showReplicas({ replicas }) {
+  const names = [...new Set([...replicas.toSorted(), view.replica ?? replicas[0]])];
+  const select = $("#replica");
+  select.hidden = names.length < 2;
+  if (String([...select.options].slice(1).map((it) => it.value)) !== String(names)) {
+    select.replaceChildren(select.options[0], ...names.map((name) => new Option(name, name)));
+  }
+  write(select.options[0], `All ${plural(replicas.length, "replica")}`);
+  select.value = view.replica ?? "";
+}
+
+function scopeNote({ traffic, replicas, ...snapshot }) {
+  if (view.replica !== null && !replicas.includes(view.replica)) return `The replica ${view.replica} has gone, or does not answer.`;
+  if (!traffic.known) return "No request has been counted under this name. Check its spelling in the list below.";
+  if (view.at !== null && !rangeWith(view.at, snapshot)) return "The chosen moment is more than an hour ago, so only the timeline has it.";
+  return traffic.name === OTHER && `${ABOUT_OTHER}.`;
+}
+
 function show(snapshot) {
-  const { traffic, open_breakers, reload_failures } = snapshot;
+  const { traffic, reload_failures, operator } = snapshot;
+  serviceTime = snapshot.time;
   write($("#origin"), `${location.host} · up ${age(snapshot.uptime_seconds)}`);
+  writeIfAny($("#operator"), operator);
+  $("#sign-in").hidden = Boolean(operator) || !snapshot.has_operators;
+  $("#add-rule").hidden = !operator;
   writeName($("#scope"), traffic.name ?? "All resources");
+  writeIfAny($("#scope-note"), scopeNote(snapshot));
   $("#unselect").hidden = traffic.name === null;
-  write($("#in-flight"), `${count(traffic.in_flight)} in flight`);
-  writeIfAny($("#open-breakers"), open_breakers && `${plural(open_breakers, "breaker")} open`);
-  writeIfAny($("#faults"), snapshot.diagnostics.total && plural(snapshot.diagnostics.total, "diagnostic"));
-  writeIfAny($("#reload-failures"), reload_failures && `${plural(reload_failures, "failed reload")} so far`);
-  charts.show(traffic);
+  writeIfAny($("#in-flight"), traffic.known && `${count(traffic.in_flight)} awaiting a response`);
+  writeIfAny($("#unpin"), view.at !== null && `${moment(view.at)} · Back to now`);
+  writeIfAny($("#rules .scope"), view.resource !== null && `Those that can apply to ${view.resource}`);
+  writeIfAny($("#events .scope"), view.at !== null && `Up to ${moment(view.at)}`);
+  write($("[data-sort=requests] button"), RANGES[view.range][1]);
+  writeIfAny($("#reload-failures"), reload_failures && `${plural(reload_failures, "failed reload")} since start`);
+  showAlerts(snapshot);
+  showReplicas(snapshot);
+  charts.show(snapshot);
   for (const [name, list] of lists) list.show(snapshot[name], snapshot);
-  showCluster(snapshot.cluster);
+  showInForce(snapshot);
+  showCluster(snapshot);
+  showRule(snapshot);
 }
 
 function showLink(error) {
@@ -117,9 +125,12 @@ function showLink(error) {
   $("#reload").hidden = !signedOut;
 }
 
-function goTo(section) {
-  section.focus({ preventScroll: true });
-  section.scrollIntoView({ block: "nearest" });
+function setPaused(isPaused) {
+  [paused, frozen] = [isPaused, null];
+  write($("#pause"), paused ? "Resume" : "Pause");
+  for (const control of [$("#replica"), ...$("#ranges").children]) control.disabled = paused;
+  refresh();
+  if (!paused) refreshClients();
 }
 
 // Storage throws where the reader has blocked it, and the theme then lasts for this visit.
@@ -129,40 +140,36 @@ function withStorage(use) {
   } catch {}
 }
 
-const onClick = (selector, act) => $(selector).addEventListener("click", act);
-
 for (const input of filters) {
-  const offset = `${input.closest("section").id}_offset`;
-  input.addEventListener("input", () => choose({ [input.name]: input.value, [offset]: 0 }));
+  const isText = input.matches("input");
+  const offsets = input.closest("section") ? { [`${input.closest("section").id}_offset`]: 0 } : OFFSETS;
+  const value = () => (isText ? input.value : input.value || null);
+  input.addEventListener(isText ? "input" : "change", () => choose({ [input.name]: value(), ...offsets }, { isStep: !isText }));
 }
-onClick("thead", ({ target }) => {
+onClick("#resources thead", ({ target }) => {
   const sort = target.closest("[data-sort]")?.dataset.sort;
   if (!sort) return;
   const ascending = sort === view.sort ? view.order === "desc" : sort === "name";
   choose({ sort, order: ascending ? "asc" : "desc", resources_offset: 0 });
 });
-onClick("tbody", ({ target }) => {
-  const name = $(".name", target.closest("tr")).textContent;
-  choose({ resource: name === view.resource ? null : name });
-  $("#traffic").scrollIntoView({ block: "nearest" });
+onClick("#ranges", ({ target: { dataset: { range } } }) => {
+  if (!range) return;
+  const keepsMoment = view.at !== null && latest && view.at >= latest.history_end - 1000 * RANGES[range][0];
+  choose({ range, at: keepsMoment ? view.at : null });
 });
 onClick("#unselect", () => {
-  choose({ resource: null });
+  choose({ resource: null, rules_offset: 0 });
   $("#charts").focus();
 });
-onClick("#open-breakers", () => {
-  choose({ rule_filter: "open", rules_offset: 0 });
-  goTo($("#rules"));
+onClick("#unpin", () => {
+  choose({ at: null, events_offset: 0 });
+  $("#charts").focus();
 });
-onClick("#faults", () => goTo($("#diagnostics")));
+onClick("#sign-in", () => attempt(() => ask("operator", {}).then(() => setPaused(false), (error) => {
+  throw error instanceof SignedOut ? new Error("You were not signed in.") : error;
+})));
 onClick("#reload", () => location.reload());
-onClick("#pause", () => {
-  paused = !paused;
-  write($("#pause"), paused ? "Resume" : "Pause");
-  if (!paused || document.body.dataset.link !== "live") return refresh();
-  clearTimeout(timer);
-  showLink(null);
-});
+onClick("#pause", () => setPaused(!paused));
 onClick("#theme", () => {
   const { dataset } = document.documentElement;
   const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -170,17 +177,20 @@ onClick("#theme", () => {
   withStorage((storage) => storage.setItem("sentinel-theme", dataset.theme));
 });
 addEventListener("keydown", (event) => {
-  if (event.target.matches("input") || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "Escape" && view.resource !== null) choose({ resource: null });
+  if (event.target.matches("input, select") || $("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "Escape") choose(view.at === null ? { resource: null, rules_offset: 0 } : { at: null, events_offset: 0 });
   if (event.key === "/") {
     event.preventDefault();
-    filters[0].focus();
+    $("[name=filter]").focus();
   }
 });
 addEventListener("hashchange", readAddress);
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && !paused) refresh();
+  if (document.hidden || paused) return;
+  refresh();
+  refreshClients();
 });
 
+$("#export").href = `${API}/overrides.toml`;
 withStorage((storage) => (document.documentElement.dataset.theme = storage.getItem("sentinel-theme") ?? ""));
 readAddress();

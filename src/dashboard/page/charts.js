@@ -1,6 +1,4 @@
-// The four charts of the last minute, and the small one in each row.
-
-const NEWEST = 58;
+// The four charts, and the small one in each row.
 
 function counted(field, label, whole, ofWhat) {
   return {
@@ -8,7 +6,8 @@ function counted(field, label, whole, ofWhat) {
     tone: field,
     label,
     leastTop: 4,
-    reading: (value) => [count(value), "per second"],
+    isRate: true,
+    reading: (value) => [value < 10 ? ROUGH.format(value) : count(Math.round(value)), "per second"],
     tick: (value) => BRIEF.format(value),
     summary(minute) {
       const part = minute[field] && whole ? ` · ${share(minute[field], whole(minute))} ${ofWhat}` : "";
@@ -29,7 +28,7 @@ const CHARTS = [
     reading: (ms) => [timeParts(ms)[0], ms === null ? "" : `${timeParts(ms)[1]} mean`],
     tick: time,
     summary: ({ p50_rt_ms: p50, p99_rt_ms: p99 }) =>
-      p50 === null ? "No responses in the last minute" : `p50\u00a0${estimate(p50)} · p99\u00a0${estimate(p99)}`,
+      p50 === null ? "No responses in the last minute" : `p50\u00a0${estimate(p50)} · p99\u00a0${estimate(p99)} in the last minute`,
   },
 ];
 
@@ -39,7 +38,7 @@ function roundUp(value) {
   return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value * (1 - 1e-9));
 }
 
-// The runs of seconds that have a value, each as a list of points.
+// The runs of steps that have a value, each as a list of points.
 function runsOf(values, top) {
   const runs = [[]];
   values.forEach((value, x) => {
@@ -52,9 +51,9 @@ function runsOf(values, top) {
 class Charts {
   #root = $("#charts");
   #figures;
-  #traffic = null;
-  // The second that the pointer or the arrow keys have chosen.
-  #cursor = null;
+  #snapshot = null;
+  // The step under the mouse, which shows instead of the chosen moment.
+  #hovered = null;
 
   constructor() {
     this.#figures = CHARTS.map((chart) => {
@@ -62,59 +61,94 @@ class Charts {
       figure.classList.add(chart.tone);
       write($(".label", figure), chart.label);
       const plot = $("svg", figure);
-      plot.addEventListener("pointermove", (event) => {
+      const stepAt = ({ clientX }) => {
         const { left, width } = plot.getBoundingClientRect();
-        this.#point(Math.round((NEWEST * (event.clientX - left)) / width));
-      });
-      plot.addEventListener("pointerleave", () => this.#point(null));
+        return this.#clamp(Math.round((this.#newest() * (clientX - left)) / width));
+      };
+      plot.addEventListener("pointermove", (event) => event.pointerType === "mouse" && this.#hover(stepAt(event)));
+      plot.addEventListener("pointerleave", () => this.#hover(null));
+      plot.addEventListener("click", (event) => this.#pin(stepAt(event), true));
       return figure;
     });
-    this.#root.addEventListener("blur", () => this.#point(null));
     this.#root.addEventListener("keydown", (event) => {
-      const step = { ArrowLeft: -1, ArrowRight: 1, Home: -NEWEST, End: NEWEST }[event.key];
-      if (!step || event.altKey || event.metaKey) return;
+      const steps = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+      if (!steps || event.altKey || event.metaKey) return;
       event.preventDefault();
-      this.#point((this.#cursor ?? NEWEST) + step);
+      this.#pin(this.#clamp((this.#chosen() ?? this.#newest()) + steps), view.at === null);
     });
   }
 
-  show(traffic) {
-    this.#traffic = traffic;
+  show(snapshot) {
+    this.#snapshot = snapshot;
     CHARTS.forEach((chart, at) => this.#draw(chart, this.#figures[at]));
   }
 
-  #point(second) {
-    this.#cursor = second === null ? null : Math.max(0, Math.min(NEWEST, second));
-    if (this.#traffic) this.show(this.#traffic);
+  #newest() {
+    return (this.#snapshot?.traffic.history.pass.length ?? 1) - 1;
+  }
+
+  #clamp(step) {
+    return Math.max(0, Math.min(this.#newest(), step));
+  }
+
+  #startOf(step) {
+    return this.#snapshot.history_end - 1000 * this.#snapshot.step_seconds * (this.#newest() + 1 - step);
+  }
+
+  #stepOf(date) {
+    return Math.floor((date - this.#startOf(0)) / (1000 * this.#snapshot.step_seconds));
+  }
+
+  #chosen() {
+    return view.at === null || !this.#snapshot || this.#stepOf(view.at) < 0 ? null : this.#clamp(this.#stepOf(view.at));
+  }
+
+  #pin(step, isStep) {
+    if (this.#snapshot) choose({ at: Math.max(0, this.#startOf(step)), events_offset: 0 }, { isStep });
+  }
+
+  #hover(step) {
+    this.#hovered = step;
+    if (this.#snapshot) this.show(this.#snapshot);
   }
 
   #draw(chart, figure) {
-    const values = this.#traffic.history[chart.field];
+    const { traffic, step_seconds, events } = this.#snapshot;
+    const values = traffic.history[chart.field].map((value) => (chart.isRate ? value / step_seconds : value));
     const top = roundUp(Math.max(chart.leastTop, ...values));
     const runs = runsOf(values, top);
-    const at = this.#cursor ?? NEWEST;
-    const chosen = runs.flat().find(([x]) => x === at);
+    const [newest, cursor] = [this.#newest(), this.#hovered === null ? this.#chosen() : this.#clamp(this.#hovered)];
+    const at = cursor ?? newest;
+    const point = runs.flat().find(([x]) => x === at);
+    const marks = events.items.filter((it) => it.kind !== "refusing" && it.kind !== "shadow").map((it) => this.#stepOf(it.at));
     const paths = {
+      grid: [0, 50, 100].map((y) => `M0,${y}H${newest}`).join(""),
       line: runs.map((run) => `M${run.join("L")}`).join(""),
       // A line of no length still gets its round caps, which make a dot.
       lone: runs.map((run) => (run.length === 1 ? `M${run[0]}h0` : "")).join(""),
       area: runs.map((run) => `M${run[0][0]},100L${run.join("L")}V100z`).join(""),
-      cursor: this.#cursor === null ? "" : `M${at},0V100`,
-      dot: chosen ? `M${chosen}h0` : "",
+      marks: marks.map((x) => (x >= 0 && x <= newest ? `M${x},100v5` : "")).join(""),
+      cursor: cursor === null ? "" : `M${at},0V100`,
+      dot: point ? `M${point}h0` : "",
     };
+    $("svg", figure).setAttribute("viewBox", `0 0 ${newest} 100`);
     for (const [name, path] of Object.entries(paths)) $(`.${name}`, figure).setAttribute("d", path);
 
     const [value, unit] = chart.reading(values[at]);
-    write($(".value", figure), value);
-    write($(".unit", figure), unit);
-    write($(".when", figure), this.#cursor === null ? "" : `${NEWEST + 1 - at} s ago`);
-    write($(".summary", figure), chart.summary(this.#traffic.minute));
+    write($(".value", figure), traffic.known ? value : "–");
+    write($(".unit", figure), traffic.known ? unit : "");
+    write($(".when", figure), `at ${clockTime(this.#startOf(at))}`);
+    write($(".summary", figure), traffic.known ? chart.summary(traffic.minute) : "");
     write($(".top-tick", figure), runs.length ? chart.tick(top) : "");
     write($(".middle-tick", figure), runs.length ? chart.tick(top / 2) : "");
+    [...$(".times", figure).children].forEach((label, place) => {
+      const text = clockTime(this.#startOf(Math.round((place * newest) / 2)));
+      write(label, step_seconds > 1 ? text.slice(0, -3) : text);
+    });
   }
 }
 
-// Stacks each second's successes, exceptions and refusals.
+// Stacks each step's successes, exceptions and refusals.
 function drawSpark(svg, { pass, block, exception }) {
   const layers = {
     pass: pass.map((passed, x) => Math.max(0, passed - exception[x])),
@@ -122,6 +156,7 @@ function drawSpark(svg, { pass, block, exception }) {
     block,
   };
   const top = Math.max(1, ...pass.map((_, x) => layers.pass[x] + exception[x] + block[x]));
+  svg.setAttribute("viewBox", `0 0 ${pass.length} 100`);
   const floor = pass.map(() => 100);
   for (const [name, values] of Object.entries(layers)) {
     const bars = values.map((value, x) => {

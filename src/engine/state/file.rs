@@ -30,6 +30,9 @@ pub(super) struct Contents {
     pub(super) now: Nanos,
     pub(super) date: Nanos,
     pub(super) rules: Vec<SavedRule>,
+    /// What operators have done, as the dashboard writes it. It takes the rest of the contents.
+    #[serde(skip)]
+    pub(super) journal: Vec<u8>,
 }
 
 pub(super) fn checksum(bytes: &[u8]) -> u64 {
@@ -66,7 +69,9 @@ pub(super) fn read(path: &Path) -> Result<Option<Contents>, String> {
     file.read_to_end(&mut rest).map_err(unreadable)?;
     let whole = rest.split_last_chunk().filter(|(body, sum)| checksum(body).to_le_bytes() == **sum);
     let (body, _) = whole.ok_or_else(|| damaged("its checksum does not match"))?;
-    postcard::from_bytes(body).map(Some).map_err(|error| damaged(&error.to_string()))
+    let (contents, journal) =
+        postcard::take_from_bytes(body).map_err(|error| damaged(&error.to_string()))?;
+    Ok(Some(Contents { journal: journal.to_vec(), ..contents }))
 }
 
 fn folder(path: &Path) -> &Path {
@@ -85,7 +90,8 @@ pub(super) fn draft(path: &Path) -> io::Result<NamedTempFile> {
 /// The file is whole at every moment, also through a power cut.
 pub(super) fn write(path: &Path, contents: &Contents) -> Result<(), StateError> {
     let write = || -> io::Result<()> {
-        let body = postcard::to_stdvec(contents).map_err(io::Error::other)?;
+        let mut body = postcard::to_stdvec(contents).map_err(io::Error::other)?;
+        body.extend(&contents.journal);
         let mut draft = draft(path)?;
         for part in [HEADING, &VERSION.to_le_bytes(), &body, &checksum(&body).to_le_bytes()] {
             draft.write_all(part)?;

@@ -91,8 +91,15 @@ impl SavedRule {
         })
     }
 
-    fn restore(self, active: &ActiveRule, now: Nanos) {
-        if let Some((windows, saved)) = active.gate.calendar().zip(self.window) {
+    /// Whether some of it is too old for the rule, but would count under an override of the period.
+    pub(super) fn outlasts(&self, active: &ActiveRule, now: Nanos) -> bool {
+        self.rate
+            .zip(active.gate.rate(now))
+            .is_some_and(|(saved, own)| saved.0.expiry(now) > own.0.expiry(now))
+    }
+
+    pub(super) fn restore(&self, active: &ActiveRule, now: Nanos) {
+        if let Some((windows, saved)) = active.gate.calendar().zip(self.window.clone()) {
             windows.restore(saved);
         }
         active.gate.restore(&self.table, self.rate, now);
@@ -106,6 +113,7 @@ pub(super) fn restore(
     new: &[&ActiveRule],
     secret: &[u8; 16],
     now: Nanos,
+    mut restored: impl FnMut(&ActiveRule, SavedRule),
 ) -> Vec<SavedRule> {
     let mut saved: Vec<_> = saved.into_iter().map(Some).collect();
     let mut new: Vec<_> = new.iter().map(|active| (active, marks(active, secret))).collect();
@@ -119,7 +127,10 @@ pub(super) fn restore(
         new.retain(|(active, marks)| {
             let found =
                 marks[level].and_then(|mark| saved[by_mark.get_mut(&mark)?.pop_front()?].take());
-            found.map(|found| found.restore(active, now)).is_none()
+            found
+                .inspect(|found| found.restore(active, now))
+                .map(|found| restored(active, found))
+                .is_none()
         });
     }
     saved.into_iter().flatten().collect()

@@ -38,12 +38,15 @@ struct Saver {
     written: Mutex<Option<u64>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct State {
     /// `None` until the engine is built. Nothing is written before.
     rules: Option<Arc<RuleSet>>,
     /// What was loaded for rules that are not in force. They may yet come, as from a stream.
     unclaimed: Vec<SavedRule>,
+    journal: Vec<u8>,
+    /// What the rules of these names could take only in part, before operators' overrides were laid on them.
+    cut_short: Vec<(Arc<str>, SavedRule)>,
 }
 
 impl StateFile {
@@ -64,7 +67,7 @@ impl StateFile {
         if let Some(saved) = contents {
             let time_down = clock.date().saturating_sub(saved.date);
             *clock = clock.clone().set_to(saved.now.saturating_add(time_down).min(1 << 61));
-            (secret, state.unclaimed) = (saved.secret, saved.rules);
+            (secret, state.unclaimed, state.journal) = (saved.secret, saved.rules, saved.journal);
         }
         let saver = Arc::new(Saver {
             path: resolved,
@@ -89,15 +92,48 @@ impl StateFile {
     pub(in crate::engine) fn follow(&self, set: &Arc<RuleSet>) {
         let Saver { secret, clock, state, .. } = &*self.saver;
         let mut state = state.lock();
+        if set.base.is_some() {
+            for (name, saved) in mem::take(&mut state.cut_short) {
+                set.named(&name)
+                    .filter(|it| !saved.outlasts(it, clock.now()))
+                    .inspect(|it| saved.restore(it, clock.now()));
+            }
+        }
         if !state.unclaimed.is_empty() {
             let new = set
                 .rules
                 .iter()
                 .filter(|it| it.state.rank.0 == set.version && !it.rule.is_cluster());
             let new: Vec<_> = new.map(|active| &**active).collect();
-            state.unclaimed = restore(mem::take(&mut state.unclaimed), &new, secret, clock.now());
+            let State { unclaimed, journal, cut_short, .. } = &mut *state;
+            *unclaimed =
+                restore(mem::take(unclaimed), &new, secret, clock.now(), |active, saved| {
+                    if !journal.is_empty()
+                        && set.base.is_none()
+                        && saved.outlasts(active, clock.now())
+                    {
+                        cut_short.push((active.name.clone(), saved));
+                    }
+                });
         }
         state.rules = Some(set.clone());
+    }
+
+    #[cfg(feature = "dashboard")]
+    pub(in crate::engine) fn journal(&self) -> Vec<u8> {
+        self.saver.state.lock().journal.clone()
+    }
+
+    /// Hears that any overrides from the file are in force.
+    #[cfg(feature = "dashboard")]
+    pub(in crate::engine) fn end_start(&self) {
+        self.saver.state.lock().cut_short.clear();
+    }
+
+    /// It is written with the next save.
+    #[cfg(feature = "dashboard")]
+    pub(in crate::engine) fn set_journal(&self, journal: Vec<u8>) {
+        self.saver.state.lock().journal = journal;
     }
 
     pub(in crate::engine) fn save(&self) -> Result<(), StateError> {
@@ -146,7 +182,8 @@ impl Saver {
         let (secret, now) = (self.secret, self.clock.now());
         let mut state = self.state.lock();
         state.unclaimed.retain(|saved| now < saved.expires);
-        let State { rules: Some(set), unclaimed } = state.clone() else { return Ok(()) };
+        let Some(set) = state.rules.clone() else { return Ok(()) };
+        let (unclaimed, journal) = (state.unclaimed.clone(), state.journal.clone());
         drop(state);
         let own = set
             .with_tables()
@@ -155,12 +192,13 @@ impl Saver {
         let rules: Vec<_> = own.chain(unclaimed).collect();
 
         let tables: Vec<_> = rules.iter().map(|rule| &rule.table).collect();
-        let sum =
-            postcard::to_stdvec(&(set.version, tables)).ok().map(|bytes| file::checksum(&bytes));
+        let sum = postcard::to_stdvec(&(set.version, tables, &journal))
+            .ok()
+            .map(|bytes| file::checksum(&bytes));
         if even_if_unchanged || sum != *written {
             // Read last, so that the time of the next process is later than any in the tables.
             let (now, date) = (self.clock.now(), self.clock.date());
-            file::write(&self.path, &Contents { secret, now, date, rules })?;
+            file::write(&self.path, &Contents { secret, now, date, rules, journal })?;
             *written = sum;
         }
         Ok(())

@@ -7,6 +7,8 @@
 mod attributes;
 #[path = "../../../src/engine/chain.rs"]
 mod chain;
+#[path = "../../../src/engine/excess.rs"]
+mod excess;
 #[path = "../../../src/engine/gate.rs"]
 mod gate;
 #[path = "../../../src/engine/gate_queue.rs"]
@@ -15,6 +17,8 @@ mod gate_queue;
 mod gate_upkeep;
 #[path = "../../../src/engine/hasher.rs"]
 mod hasher;
+#[path = "../../../src/engine/pending.rs"]
+mod pending;
 #[path = "../../../src/engine/permits.rs"]
 mod permits;
 #[path = "../../../src/engine/queue.rs"]
@@ -206,7 +210,7 @@ impl Caller {
         } else {
             let shortcut = Shortcut::new(rule, step, &Default::default()).unwrap();
             shortcut.is_open.raise();
-            shortcut.decide(&call, call.now, None)
+            shortcut.decide(&call, call.now, None).map(|(verdict, _)| verdict)
         };
         verdict.map_or_else(|| self.passes(call), |verdict| verdict == Verdict::Admit)
     }

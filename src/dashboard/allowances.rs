@@ -1,0 +1,217 @@
+//! Looking up a client or a breaker, and resetting, holding or releasing it.
+
+use axum::Json;
+use axum::extract::State;
+use axum::extract::rejection::JsonRejection;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::access::{App, Operator};
+use super::error::{ApiError, Result};
+use super::events::roughly;
+use super::journal::{
+    self, Action, AllowanceChange, Client, ClientId, Date, Journal, MILLISECOND, Step, Undo,
+};
+use super::overrides::parse_time;
+use super::questions::{Answers, Gaps, Peeked, Question, Target};
+use super::views::AllowanceView;
+use crate::{AllowanceErrorKind, RuleKind, Sentinel};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Body {
+    rule: String,
+    /// One value, or a list with one for each part of the key.
+    #[serde(default)]
+    key: Value,
+    client: Option<ClientId>,
+    action: Verb,
+    time: Option<String>,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Verb {
+    Peek,
+    Reset,
+    Hold,
+    Release,
+}
+
+#[derive(Serialize)]
+pub(super) struct Outcome {
+    rule: String,
+    key: Option<String>,
+    client: Option<ClientId>,
+    /// That of the replica on which it is fullest.
+    #[serde(flatten)]
+    allowance: AllowanceView,
+    replicas: Vec<OnReplica>,
+    /// What was done, or would be.
+    change: Option<String>,
+    /// What to give `api/undo`.
+    undo: Option<u64>,
+    #[serde(flatten)]
+    gaps: Gaps,
+}
+
+#[derive(Serialize)]
+struct OnReplica {
+    name: String,
+    /// `None` if the replica can't tell which of its keys the client is.
+    allowance: Option<AllowanceView>,
+}
+
+fn values(key: Value) -> Result<Vec<String>> {
+    let text = |value| match value {
+        Value::String(text) => Ok(text),
+        Value::Number(number) => Ok(number.to_string()),
+        _ => Err(ApiError::invalid(
+            "`key` must be text, or a list with a text for each part of the rule's key",
+        )),
+    };
+    match key {
+        Value::Null => Ok(Vec::new()),
+        Value::Array(parts) => parts.into_iter().map(text).collect(),
+        one => Ok(vec![text(one)?]),
+    }
+}
+
+pub(super) async fn act(
+    State(app): State<App>,
+    Operator(operator): Operator,
+    body: Result<Json<Body>, JsonRejection>,
+) -> Result<Json<Outcome>> {
+    let Json(Body { rule: name, key, client, action: verb, time, dry_run }) = body?;
+    let (App { sentinel, replica, .. }, mut target) =
+        (&app, Target { rule: name.clone(), values: values(key)?, client });
+    let (rule, _) = sentinel.rule(&name)?;
+    let time = match (verb, time.as_deref().map(parse_time).transpose()?) {
+        (Verb::Hold, None) => {
+            return Err(ApiError::invalid("a hold needs a `time`, such as \"10min\""));
+        }
+        (_, time) => time.unwrap_or_default(),
+    };
+    if rule.by().is_none() {
+        target.values.retain(|value| !value.is_empty());
+    }
+    let is_by_id = target.values.is_empty() && client.is_some() && rule.by().is_some();
+    match target.handle(sentinel).peek().await {
+        // Another replica may know the client.
+        Err(error) if is_by_id && error.kind() == AllowanceErrorKind::InvalidKey => {}
+        peeked => _ = peeked?,
+    }
+    if !is_by_id {
+        let id = ClientId(target.handle(sentinel).client_name()?.id);
+        target.client = rule.by().map(|_| id);
+    }
+    let peek = || Question::Peek(target.clone()).ask::<Peeked>(sentinel, replica, usize::MAX);
+    let before = peek().await?;
+    let known = before.all.iter().flat_map(|(_, it)| it).map(|(_, value)| value.clone());
+    let journal = replica.journal();
+    let recorded = journal
+        .actions
+        .iter()
+        .filter_map(|it| it.client.clone())
+        .filter(|it| Some(it.id) == target.client);
+    let value =
+        known.chain(recorded.map(|it| it.value)).find(|it| !it.is_empty()).unwrap_or_default();
+    let client = target.client.map(|id| Client { id, value });
+    if verb == Verb::Peek {
+        return Ok(Json(Outcome::new(name, client, before, None)));
+    }
+
+    let now = journal::date(sentinel.clock());
+    let what = match (&client, rule.kind()) {
+        (Some(_), _) => "a client",
+        (None, RuleKind::Breaker) => "the breaker",
+        (None, _) => "the rule",
+    };
+    let (text, step) = match verb {
+        Verb::Hold if what == "the breaker" => (
+            format!("Forced the breaker open for {}", roughly(time)),
+            hold(now, time.as_secs_f64()),
+        ),
+        Verb::Hold => (format!("Held {what} for {}", roughly(time)), hold(now, time.as_secs_f64())),
+        Verb::Reset => (format!("Reset {what}"), Step::Reset),
+        _ => (format!("Released {what}"), Step::Release),
+    };
+    let undo = undo(verb, &before, rule.kind() == RuleKind::Rate, now).map(Undo::Allowance);
+    let action =
+        Action { id: 0, at: now, operator, rule: name.clone(), client: client.clone(), text, undo };
+    let add = move |sentinel: &Sentinel, journal: &mut Journal| {
+        change(sentinel, journal, action.clone(), vec![step.clone()])
+    };
+    let (action, ()) = replica.act(sentinel, dry_run, add).await?;
+    let after = if dry_run { before } else { peek().await? };
+    let undo = action.undo.filter(|_| !dry_run).map(|_| action.id);
+    Ok(Json(Outcome { undo, ..Outcome::new(name, client, after, Some(action.text)) }))
+}
+
+fn hold(now: Date, seconds: f64) -> Step {
+    Step::Hold { until: now + (1000.0 * seconds).ceil() as Date }
+}
+
+/// The steps that lead back to how it was, unless there are none.
+fn undo(verb: Verb, before: &Answers<Peeked>, is_rate: bool, now: Date) -> Option<Vec<Step>> {
+    let known = || before.all.iter().filter_map(|(name, it)| Some((name.clone(), it.as_ref()?.0)));
+    let held = known()
+        .filter_map(|(_, it)| it.held_for_seconds)
+        .reduce(f64::max)
+        .map(|time| hold(now, time));
+    let first = match verb {
+        Verb::Hold => Some(Step::Release),
+        Verb::Reset if is_rate => {
+            Some(Step::Spend(known().map(|(name, it)| (name, it.used)).collect()))
+        }
+        _ => None,
+    };
+    Some(first.into_iter().chain(held).collect::<Vec<_>>()).filter(|steps| !steps.is_empty())
+}
+
+/// Adds the steps that `action` stands for.
+pub(super) fn change(
+    sentinel: &Sentinel,
+    journal: &mut Journal,
+    action: Action,
+    steps: Vec<Step>,
+) -> Result<(Action, ())> {
+    let ((rule, memory), id) = (sentinel.rule(&action.rule)?, journal.revision);
+    let Action { rule: name, client, operator, at, .. } = action.clone();
+    let is_only_hold = matches!(steps[..], [Step::Hold { .. }]);
+    let until = if is_only_hold { 0 } else { at + memory.div_ceil(MILLISECOND).max(60_000) };
+    journal.add_change(AllowanceChange {
+        id,
+        rule: name,
+        client,
+        steps,
+        until,
+        is_shared: rule.is_cluster(),
+        operator,
+    });
+    Ok((Action { id, ..action }, ()))
+}
+
+impl Outcome {
+    fn new(
+        rule: String,
+        client: Option<Client>,
+        answers: Answers<Peeked>,
+        change: Option<String>,
+    ) -> Self {
+        let replicas: Vec<_> = answers
+            .all
+            .into_iter()
+            .map(|(name, it)| OnReplica { name, allowance: it.map(|it| it.0) })
+            .collect();
+        let allowance = replicas
+            .iter()
+            .filter_map(|it| it.allowance)
+            .max_by_key(AllowanceView::fullness)
+            .unwrap_or_default();
+        let (client, key) = client.map(|it| (it.id, it.value)).unzip();
+        Self { rule, key, client, allowance, replicas, change, undo: None, gaps: answers.gaps }
+    }
+}

@@ -1,0 +1,186 @@
+//! What the replica that serves a page asks of all replicas, itself included.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::join;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::error::{ApiError, Result};
+use super::fleet::Message;
+use super::journal::ClientId;
+use super::query::Selection;
+use super::replica::Replica;
+use super::report::{ClientsReport, Figures, Overview, Rows};
+use super::views::AllowanceView;
+use crate::engine::WeakSentinel;
+use crate::{AllowanceHandle, Sentinel};
+
+/// An action is also announced, so this is for replicas that missed that.
+const FOLLOW_EVERY: Duration = Duration::from_millis(500);
+const RETRY_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Question {
+    Overview(Selection),
+    Figures(Rows),
+    Clients {
+        rule: String,
+        with_values: bool,
+    },
+    /// Has the replica follow the journal first, so an answer says that it has.
+    Follow,
+    /// The same, and then a look at an allowance.
+    Peek(Target),
+}
+
+/// One allowance. A client is given by the values of its key, or else by its id.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Target {
+    pub(super) rule: String,
+    pub(super) values: Vec<String>,
+    pub(super) client: Option<ClientId>,
+}
+
+/// A replica's look at an allowance, and as much of the client's value as may be shown.
+pub(super) type Peeked = Option<(AllowanceView, String)>;
+
+pub(super) struct Answers<T> {
+    /// By the replicas' names, this one first.
+    pub(super) all: Vec<(String, T)>,
+    pub(super) gaps: Gaps,
+}
+
+/// Why some answers may lack replicas.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Gaps {
+    silent_replicas: usize,
+    fleet_error: Option<String>,
+}
+
+impl Target {
+    pub(super) fn handle(&self, sentinel: &Sentinel) -> AllowanceHandle {
+        let mut handle =
+            self.values.iter().fold(sentinel.allowance(&self.rule), AllowanceHandle::key);
+        handle.client = self.client.filter(|_| self.values.is_empty()).map(|id| id.0);
+        handle
+    }
+}
+
+impl Question {
+    /// The values of a credential never go through Redis.
+    fn for_others(&self, sentinel: &Sentinel) -> Self {
+        match self {
+            Self::Peek(target)
+                if target
+                    .handle(sentinel)
+                    .client_name()
+                    .is_ok_and(|it| it.label.has_credential) =>
+            {
+                Self::Peek(Target { values: Vec::new(), ..target.clone() })
+            }
+            question => question.clone(),
+        }
+    }
+
+    /// Waits for `enough` other replicas at most.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        self,
+        sentinel: &Sentinel,
+        replica: &Arc<Replica>,
+        enough: usize,
+    ) -> Result<Answers<T>> {
+        let asking = replica.fleet.ask(json!(self.for_others(sentinel)), enough);
+        let (own, replies) = join(self.answer(sentinel, replica), asking).await;
+        let own = serde_json::from_value(own?).map_err(|_| ApiError::unfinished())?;
+        let (heard, mut all) = (replies.answers.len(), Vec::new());
+        all.extend(
+            replies
+                .answers
+                .into_iter()
+                .filter_map(|it| Some((it.from, serde_json::from_value(it.body).ok()?))),
+        );
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        let gaps = Gaps {
+            silent_replicas: replies.silent + heard - all.len(),
+            fleet_error: replies.fault,
+        };
+        all.insert(0, (replica.fleet.name.clone(), own));
+        Ok(Answers { all, gaps })
+    }
+
+    async fn answer(self, sentinel: &Sentinel, replica: &Arc<Replica>) -> Result<Value> {
+        let (engine, own, reader) = (sentinel.clone(), replica.clone(), replica.reader.clone());
+        let read = match self {
+            Self::Overview(selection) => {
+                reader.run(move |()| json!(Overview::new(&engine, &own, &selection))).await
+            }
+            Self::Figures(rows) => reader.run(move |()| json!(Figures::new(&engine, &rows))).await,
+            Self::Clients { rule, with_values } => {
+                reader
+                    .run(move |()| json!(ClientsReport::new(&engine, &own, &rule, with_values)))
+                    .await
+            }
+            Self::Follow => return replica.follow(sentinel).await.map(|()| Value::Null),
+            Self::Peek(target) => {
+                // A look is of use without Redis too.
+                let (_, handle) = (replica.follow(sentinel).await, target.handle(sentinel));
+                let status = handle.peek().await.ok().map(AllowanceView::from);
+                let peeked: Peeked =
+                    status.zip(handle.client_name().ok().map(|it| it.label.to_string()));
+                return Ok(json!(peeked));
+            }
+        };
+        read.map_err(|_| ApiError::unfinished())
+    }
+}
+
+/// Has the engine follow the journal and answer the other replicas, for as long as it lives.
+pub(super) fn start(replica: &Arc<Replica>, sentinel: &Sentinel) {
+    if replica.has_started.swap(true, Relaxed) {
+        return;
+    }
+    sentinel.restore_overrides(replica.journal().in_force(sentinel.clock()));
+    if let Some(channel) = &replica.fleet.channel {
+        channel.runtime.spawn(follow(replica.clone(), sentinel.downgrade()));
+        channel.runtime.spawn(listen(replica.clone(), sentinel.downgrade()));
+    }
+}
+
+async fn follow(replica: Arc<Replica>, engine: WeakSentinel) {
+    let mut pause = Duration::from_millis(1);
+    while let Some(sentinel) = engine.upgrade() {
+        // At the start, Redis is about to be connected, and requests are about to come.
+        pause = if replica.follow(&sentinel).await.is_ok() {
+            FOLLOW_EVERY
+        } else {
+            (pause + pause / 2).min(FOLLOW_EVERY)
+        };
+        drop(sentinel);
+        sleep(pause).await;
+    }
+}
+
+async fn listen(replica: Arc<Replica>, engine: WeakSentinel) {
+    let on_question = |message: Message| {
+        let (Some(sentinel), replica) = (engine.upgrade(), replica.clone()) else { return };
+        tokio::spawn(async move {
+            let Ok(question) = Question::deserialize(&message.body) else { return };
+            if let Ok(answer) = question.answer(&sentinel, &replica).await {
+                replica.fleet.answer(&message, answer).await;
+            }
+        });
+    };
+    let mut pause = RETRY_EVERY;
+    while let Some(channel) = replica.fleet.channel.as_ref().filter(|_| engine.upgrade().is_some())
+    {
+        let has_worked = replica.fleet.listen(channel, on_question).await;
+        pause = if has_worked { RETRY_EVERY } else { (2 * pause).min(FOLLOW_EVERY) };
+        sleep(pause).await;
+    }
+}
