@@ -123,6 +123,13 @@ impl EventView {
         }
     }
 
+    /// Whether it says only what the action's own entry does.
+    pub(super) fn is_effect_of(&self, action: &Action) -> bool {
+        matches!(&*self.kind, "held" | "released")
+            && self.rule.as_ref() == Some(&action.rule)
+            && [self.at, self.until].iter().all(|time| time.abs_diff(action.at) <= TOGETHER)
+    }
+
     fn is_same_elsewhere(&self, later: &Self) -> bool {
         (&self.kind, &self.rule, &self.text, &self.details)
             == (&later.kind, &later.rule, &later.text, &later.details)

@@ -203,10 +203,17 @@ fn timeline(
         .filter(|it| selection.events_before.is_none_or(|date| it.at <= date))
         .map(view)
         .collect();
-    let [total, matching] = most(overviews, |it| it.event_counts);
-    let counts = [total + journal.actions.len(), matching + actions.len()];
-    let all = actions.into_iter().chain(overviews.iter().flat_map(|it| it.events.iter().cloned()));
-    selection.page(counts, events::merge(all.collect()), selection.events_offset)
+    let is_news =
+        |event: &&EventView| !journal.actions.iter().any(|action| event.is_effect_of(action));
+    // What a replica has not sent is counted as if no other had it too.
+    let unsent = overviews.iter().map(|it| it.event_counts[1] - it.events.len()).max().unwrap_or(0);
+    let later =
+        overviews.iter().map(|it| it.event_counts[0] - it.event_counts[1]).max().unwrap_or(0)
+            + journal.actions.len()
+            - actions.len();
+    let events = overviews.iter().flat_map(|it| it.events.iter().filter(is_news).cloned());
+    let all = events::merge(actions.into_iter().chain(events).collect());
+    selection.page([all.len() + unsent + later, all.len() + unsent], all, selection.events_offset)
 }
 
 fn holds(journal: &Journal, now: Date, is_operator: bool, salt: u64) -> Vec<HoldView> {

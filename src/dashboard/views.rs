@@ -210,7 +210,7 @@ pub(super) struct RuleView {
     keys: Option<u64>,
     max_keys: Option<u64>,
     overflowed: u64,
-    /// The allowance of the client that is closest to its limit.
+    /// Of all its allowances, on any replica, the one that is closest to its limit.
     fullest: Option<AllowanceView>,
     /// How many replicas have it, and whether they have it differently.
     replicas: u32,
@@ -241,7 +241,14 @@ impl RuleView {
             keys: status.keys,
             max_keys: status.max_keys.map(Into::into),
             overflowed: status.overflowed,
-            fullest: fullest.map(Into::into),
+            fullest: fullest.map(Into::into).or(status.limit.zip(status.used).map(
+                |(limit, used)| AllowanceView {
+                    limit,
+                    used,
+                    remaining: limit.saturating_sub(used),
+                    ..AllowanceView::default()
+                },
+            )),
             replicas: 1,
             differs: false,
         }

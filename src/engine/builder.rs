@@ -151,12 +151,13 @@ impl SentinelBuilder {
         #[cfg(not(feature = "redis"))]
         let link = None;
 
+        let for_names = self.max_key_memory / 64;
         let resources = Registry::new(self.max_resources, self.short_window);
         let engine = Engine::new(
             Plans::new(clock, resources, events.clone()),
             Services {
-                budget: Budget::new(self.max_key_memory).into(),
-                name_budget: Budget::new(self.max_key_memory / 64).into(),
+                budget: Budget::new(self.max_key_memory - for_names).into(),
+                name_budget: Budget::new(for_names).into(),
                 events,
                 link,
             },

@@ -106,7 +106,8 @@ async fn rules_show_their_state_and_can_be_found_by_it() {
         "name": "db-rate", "resource": "db", "description": "5/min", "kind": "rate",
         "shadow": false, "refused": 0, "refused_in_shadow": 0, "lacked_key": 0, "limit": 5,
         "used": 2, "breaker": null, "keys": null, "max_keys": null, "overflowed": 0,
-        "by": [], "cluster": false, "refusing": false, "fullest": null, "replicas": 1, "differs": false,
+        "by": [], "cluster": false, "refusing": false, "fullest": { "limit": 5, "used": 2, "remaining": 3, "resets_in_seconds": 0.0, "held_for_seconds": null, "breaker": null },
+         "replicas": 1, "differs": false,
     });
     assert_eq!(found["rules"]["items"][0], expected);
     assert_eq!(found["open_breakers"], 1);

@@ -32,11 +32,11 @@ function fillRule(item, rule, snapshot) {
   setTone($(".state", item), tone);
 
   const isKeyed = rule.by.length > 0;
-  const { used, limit, held_for_seconds: held } = isKeyed ? (rule.fullest ?? {}) : rule;
+  const isByReplica = !isKeyed && !rule.cluster && rule.replicas > 1;
+  const { used, limit, held_for_seconds: held } = isKeyed || isByReplica ? (rule.fullest ?? {}) : rule;
   $(".fullness", item).hidden = !(limit > 0 || limit === 0 && rule.breaker === null);
-  const where = !rule.cluster && rule.replicas > 1 ? ` on ${rule.replicas} replicas` : "";
   const amounts = `${count(used)} of ${count(limit)}`;
-  write($(".usage", item), isKeyed ? `fullest client: ${held ? "held" : amounts}` : `${amounts} used${where}`);
+  write($(".usage", item), isKeyed || isByReplica ? `fullest ${isKeyed ? "client" : "replica"}: ${held ? "held" : amounts}` : `${amounts} used`);
   showMeter($(".meter", item), used, limit, Boolean(held));
 }
 
