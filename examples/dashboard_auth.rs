@@ -1,4 +1,4 @@
-//! The dashboard and the metrics behind the application's own authentication.
+//! The console and the metrics behind the application's own authentication.
 //!
 //! ```text
 //! ADMIN_PASSWORD=choose-one cargo run --example dashboard_auth --all-features
@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -34,7 +35,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     // An engine of its own slows down guessing, and keeps admins out of the service's statistics.
     let guesses = Limit::per_minute(20).by(Key::ClientIp).only_failures();
     let admin = Router::new()
-        .nest_service("/sentinel", dashboard::router(&sentinel))
+        .nest_service("/sentinel", dashboard::console(&sentinel, operator))
         .route("/metrics", metrics::route(&sentinel))
         .layer(from_fn_with_state(password, admins_only))
         .layer(SentinelLayer::new(guesses));
@@ -47,6 +48,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     println!("sign in as `admin` at http://{address}/admin/sentinel");
     axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
     Ok(())
+}
+
+/// Only requests with the right password get this far.
+fn operator(request: &Parts) -> Option<String> {
+    Some(request.headers.typed_get::<Authorization<Basic>>()?.username().to_owned())
 }
 
 async fn admins_only(State(password): State<Arc<str>>, request: Request, next: Next) -> Response {

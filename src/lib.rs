@@ -109,6 +109,7 @@ mod manual {
         Cluster: "docs/cluster.md",
         ComingFromSentinel: "docs/coming-from-sentinel.md",
         ComingFromTowerGovernor: "docs/coming-from-tower-governor.md",
+        Console: "docs/console.md",
         Controls: "docs/controls.md",
         Keys: "docs/keys.md",
         Layers: "docs/layers.md",

@@ -8,6 +8,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
+use crate::browser::Browser;
 use crate::programs::Program;
 use crate::prometheus::Prometheus;
 use crate::support::{eventually, get, send};
@@ -181,4 +182,36 @@ async fn the_demo_settles_chats_by_plan_and_keeps_their_count_through_a_restart(
         }
         assert!(demo.terminate());
     }
+}
+
+#[tokio::test]
+#[ignore = "builds the demo, and needs Chromium and chromedriver"]
+async fn the_demos_token_makes_an_operator_as_a_bearer_token_or_a_password() {
+    let demo = Program::example("demo", |command| {
+        command.args(["--no-traffic", "--operator-token", "teapot"])
+    });
+    let hold = async |authorization: &str| {
+        let request = Request::post(format!("http://{}/sentinel/api/allowance", demo.announced));
+        let request = request
+            .header("authorization", authorization)
+            .header("content-type", "application/json");
+        let body = r#"{"rule": "login", "key": "127.0.0.1", "action": "hold", "time": "1min"}"#;
+        send(request.body(body.into()).unwrap()).await.status
+    };
+    let log_in = async || {
+        send(Request::post(format!("http://{}/login", demo.announced)).body(Body::empty()).unwrap())
+            .await
+            .status
+    };
+    assert_eq!(
+        [hold("Bearer kettle").await, log_in().await, hold("Bearer teapot").await, log_in().await],
+        [401, 200, 200, 429]
+    );
+
+    let browser = Browser::start().await;
+    browser.visit(&format!("http://{}/sentinel", demo.announced)).await;
+    browser.shows("#sign-in, #operator", &["Sign in"]).await;
+    browser.visit(&format!("http://ann:teapot@{}/sentinel/api/operator", demo.announced)).await;
+    browser.visit(&format!("http://{}/sentinel", demo.announced)).await;
+    browser.shows("#sign-in, #operator, #in-force .what", &["ann", "127.0.0.1"]).await;
 }
