@@ -5,11 +5,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use redis::{Cmd, FromRedisValue};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
+use super::connection::subscribe;
 use super::node::{Health, Node};
 use super::nodes::Nodes;
 use super::{Link, address};
@@ -51,7 +51,7 @@ impl Channel {
             connection.ok_or_else(|| self.nodes.fault().unwrap_or("not connected yet".into()))?;
         let result = timeout(PATIENCE, command.query_async(&mut connection))
             .await
-            .map_err(|_| no_answer())?;
+            .map_err(|_| format!("no answer within {PATIENCE:?}"))?;
         result.map_err(|error| {
             if error.redirect_node().is_some() {
                 self.nodes.should_locate.notify_one();
@@ -95,39 +95,17 @@ impl Channel {
     ) -> Result<(), String> {
         let node = self.node();
         let client = node.client.get().ok_or("not connected yet")?;
-        let subscribe = async {
-            let (mut commands, messages) = client.get_async_pubsub().await?.split();
-            commands.subscribe(&[self.name(None), self.name(Some(replica))]).await?;
-            redis::RedisResult::Ok((commands, messages))
-        };
-        let subscribed = timeout(2 * PATIENCE, subscribe).await.map_err(|_| no_answer())?;
-        let (mut commands, mut messages) = subscribed.map_err(|error| error.to_string())?;
-        is_ready();
-        let reading = async {
-            while let Some(message) = messages.next().await {
-                each(message.get_payload_bytes());
-            }
-        };
-        let checking = async {
-            for check in (1..).take_while(|_| !node.is_closed() && Arc::ptr_eq(&node, &self.node()))
-            {
-                // A connection that has been cut in silence shows no other sign.
-                if check % 20 == 0
-                    && timeout(PATIENCE, commands.ping::<redis::Value>()).await.is_err()
-                {
-                    return;
-                }
+        let names = [self.name(None), self.name(Some(replica))];
+        let is_replaced = async {
+            while !node.is_closed() && Arc::ptr_eq(&node, &self.node()) {
                 sleep(CHECK_EVERY).await;
             }
         };
         tokio::select! {
-            () = reading => {}
-            () = checking => {}
+            ended = subscribe(client, &names, is_ready, |message| each(message.get_payload_bytes())) => {
+                ended.map_err(|error| error.to_string())
+            }
+            () = is_replaced => Ok(()),
         }
-        Ok(())
     }
-}
-
-fn no_answer() -> String {
-    format!("no answer within {PATIENCE:?}")
 }

@@ -1,9 +1,16 @@
 //! Connecting to one server, and running a script there.
 
+use std::time::Duration;
+
+use futures_util::StreamExt;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisResult};
+use tokio::time::timeout;
 
 use super::RedisStore;
+
+/// How long a subscription may be silent before it is checked, and how long that may take.
+const QUIET: Duration = Duration::from_secs(5);
 
 pub(super) struct Script {
     text: &'static str,
@@ -70,4 +77,28 @@ pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnectio
 
 pub(super) fn is(error: &redis::RedisError, kind: redis::ServerErrorKind) -> bool {
     error.kind() == redis::ErrorKind::Server(kind)
+}
+
+/// Passes on the messages of the channels that have these names, until the connection is lost.
+pub(super) async fn subscribe(
+    client: &Client,
+    channels: &[String],
+    is_ready: impl FnOnce(),
+    mut each: impl FnMut(&redis::Msg),
+) -> RedisResult<()> {
+    let subscribing = async {
+        let (mut commands, messages) = client.get_async_pubsub().await?.split();
+        commands.subscribe(channels).await.map(|()| (commands, messages))
+    };
+    let (mut commands, mut messages) =
+        timeout(QUIET, subscribing).await.map_err(std::io::Error::from)??;
+    is_ready();
+    loop {
+        match timeout(QUIET, messages.next()).await {
+            Ok(Some(message)) => each(&message),
+            // A connection that has been cut in silence shows no other sign.
+            Err(_) if timeout(QUIET, commands.ping::<redis::Value>()).await.is_ok() => {}
+            _ => return Ok(()),
+        }
+    }
 }

@@ -341,11 +341,12 @@ impl<C: Control> Control for Cluster<C> {
             return Some(Box::pin(ready(None)));
         }
         // A hold is to be known here even if Redis goes away.
-        let room = if matches!(inquiry.change, Some(Change::Hold { .. })) {
-            cx.history.room
-        } else {
-            Room::Nothing
-        };
+        let room =
+            if matches!(inquiry.change, Some(Change::Hold { .. })) && inquiry.client.is_none() {
+                cx.history.room
+            } else {
+                Room::Nothing
+            };
         Some(inquire(
             self.account_of(|| client, allowance, cx, room),
             self.ledger.clone(),

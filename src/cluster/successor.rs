@@ -6,10 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use redis::{ConnectionInfo, RedisResult};
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::address::ALL_SLOTS;
 use super::connection;
@@ -17,6 +16,8 @@ use super::dispatch::node_for;
 use super::nodes::Nodes;
 use crate::sync::Mutex;
 
+/// A server has been chosen, or its promotion has been given up.
+const EVENTS: [&str; 2] = ["+selected-slave", "-failover-abort-slave-timeout"];
 /// A sentinel that still names the old primary after this long is believed.
 const OUTRANKS_FOR: Duration = Duration::from_secs(10);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -73,37 +74,28 @@ impl Successor {
         name: &str,
     ) -> RedisResult<()> {
         let client = connection::client(&nodes.store, sentinel.clone())?;
-        let (mut commands, mut events) = client.get_async_pubsub().await?.split();
-        commands.psubscribe(&["+selected-slave", "-failover-abort-*"]).await?;
-        loop {
-            let event = match timeout(OUTRANKS_FOR, events.next()).await {
-                Ok(Some(event)) => event,
-                // A connection that has been cut in silence shows no other sign.
-                Err(_) if timeout(OUTRANKS_FOR, commands.ping::<redis::Value>()).await.is_ok() => {
-                    continue;
-                }
-                _ => return Ok(()),
-            };
-            let text: String = event.get_payload()?;
-            let server = |host, port: &str| {
-                Some(connection::at(&nodes.store.servers[0], host, port.parse().ok()?))
-            };
-            match text.split(' ').collect::<Vec<_>>()[..] {
-                ["slave", _, host, port, "@", primary, old_host, old_port] if primary == name => {
-                    let Some((old, new)) = server(old_host, old_port).zip(server(host, port))
-                    else {
-                        continue;
-                    };
-                    *self.0.lock() =
-                        Some(Choice { old, new: new.clone(), made_at: Instant::now() });
-                    nodes.assign(vec![(ALL_SLOTS, node_for(nodes, new, &Handle::current())?)]);
-                }
-                ["master", primary, ..] if primary == name => {
-                    *self.0.lock() = None;
-                    nodes.should_locate.notify_one();
-                }
-                _ => {}
+        let each = |event: &redis::Msg| {
+            _ = self.hear(nodes, &String::from_utf8_lossy(event.get_payload_bytes()), name)
+        };
+        connection::subscribe(&client, &EVENTS.map(String::from), || {}, each).await
+    }
+
+    fn hear(&self, nodes: &Arc<Nodes>, event: &str, name: &str) -> Option<()> {
+        let server = |host, port: &str| {
+            Some(connection::at(&nodes.store.servers[0], host, port.parse().ok()?))
+        };
+        match event.split(' ').collect::<Vec<_>>()[..] {
+            ["slave", _, host, port, "@", primary, old_host, old_port] if primary == name => {
+                let (old, new) = (server(old_host, old_port)?, server(host, port)?);
+                *self.0.lock() = Some(Choice { old, new: new.clone(), made_at: Instant::now() });
+                nodes.assign(vec![(ALL_SLOTS, node_for(nodes, new, &Handle::current()).ok()?)]);
             }
+            ["master", primary, ..] if primary == name => {
+                *self.0.lock() = None;
+                nodes.should_locate.notify_one();
+            }
+            _ => {}
         }
+        Some(())
     }
 }

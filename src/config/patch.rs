@@ -45,12 +45,21 @@ pub(crate) fn apply(
 
 fn check(name: &str, old: Option<&Rule>, new: &Rule, written: &[String]) -> Result<()> {
     let error = |field, problem| Err(ConfigError::new(None, problem).in_field(field));
+    let lists_credentials = |rule: &Rule| rule.fields_with_credentials().contains(&"tier");
     let is_written = |field: &&str| written.iter().any(|it| is_spelling(it, field));
     match (new.fields_with_credentials().into_iter().find(is_written), old) {
         (Some(field), _) => error(
             field,
             "lists credentials, which an override must not store; put it in the rules, or hold the client",
         ),
+        (_, Some(old))
+            if !is_written(&"tier") && lists_credentials(old) != lists_credentials(new) =>
+        {
+            error(
+                "tier",
+                "would list credentials only before or only after this change of its key; set it too",
+            )
+        }
         _ if new.name() != old.map_or(Some(name), Rule::name) => {
             error("name", "can't be overridden")
         }
@@ -101,6 +110,11 @@ pub(crate) fn to_toml(rule: &Rule) -> String {
             .for_each(|(_, it)| it.value = Value::text(LEFT_OUT));
     }
     rule_as_toml(&value.into())
+}
+
+/// Whether the fields are meant for a new rule, if there is none of their name.
+pub(crate) fn makes_a_rule(fields: &serde_json::Value) -> bool {
+    fields.as_object().is_some_and(|fields| fields.keys().any(|it| is_spelling(it, "resource")))
 }
 
 /// Reads a time as a rule file does.

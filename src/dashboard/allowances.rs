@@ -7,15 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::access::{App, Operator};
+use super::acting::parse_time;
 use super::error::{ApiError, Result};
 use super::events::roughly;
 use super::journal::{
-    self, Action, AllowanceChange, Client, ClientId, Date, Journal, MILLISECOND, Step, Undo,
+    self, Action, AllowanceChange, ClientId, Date, Edit, Journal, NamedClient, Undo,
 };
-use super::overrides::parse_time;
 use super::questions::{Answers, Gaps, Peeked, Question, Target};
 use super::views::AllowanceView;
-use crate::{AllowanceErrorKind, RuleKind, Sentinel};
+use crate::rule::LimitSpec;
+use crate::{AllowanceErrorKind, Rule, RuleKind, Sentinel};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -51,6 +52,7 @@ pub(super) struct Outcome {
     replicas: Vec<OnReplica>,
     /// What was done, or would be.
     change: Option<String>,
+    can_be_undone: bool,
     /// What to give `api/undo`.
     undo: Option<u64>,
     #[serde(flatten)]
@@ -87,7 +89,7 @@ pub(super) async fn act(
     let Json(Body { rule: name, key, client, action: verb, time, dry_run }) = body?;
     let (App { sentinel, replica, .. }, mut target) =
         (&app, Target { rule: name.clone(), values: values(key)?, client });
-    let (rule, _) = sentinel.rule(&name)?;
+    let rule = sentinel.rule(&name)?;
     let time = match (verb, time.as_deref().map(parse_time).transpose()?) {
         (Verb::Hold, None) => {
             return Err(ApiError::invalid("a hold needs a `time`, such as \"10min\""));
@@ -118,75 +120,104 @@ pub(super) async fn act(
         .filter(|it| Some(it.id) == target.client);
     let value =
         known.chain(recorded.map(|it| it.value)).find(|it| !it.is_empty()).unwrap_or_default();
-    let client = target.client.map(|id| Client { id, value });
+    let client = target.client.map(|id| NamedClient { id, value });
     if verb == Verb::Peek {
         return Ok(Json(Outcome::new(name, client, before, None)));
     }
 
     let now = journal::date(sentinel.clock());
-    let what = match (&client, rule.kind()) {
-        (Some(_), _) => "a client",
-        (None, RuleKind::Breaker) => "the breaker",
-        (None, _) => "the rule",
+    let is_breaker = rule.kind() == RuleKind::Breaker && client.is_none();
+    let what = if client.is_some() {
+        "a client"
+    } else if is_breaker {
+        "the breaker"
+    } else {
+        "the rule"
     };
-    let (text, step) = match verb {
-        Verb::Hold if what == "the breaker" => (
+    let (text, edit) = match verb {
+        Verb::Hold if is_breaker => (
             format!("Forced the breaker open for {}", roughly(time)),
-            hold(now, time.as_secs_f64()),
+            Edit::Hold { until: after(now, time.as_secs_f64()) },
         ),
-        Verb::Hold => (format!("Held {what} for {}", roughly(time)), hold(now, time.as_secs_f64())),
-        Verb::Reset => (format!("Reset {what}"), Step::Reset),
-        _ => (format!("Released {what}"), Step::Release),
+        Verb::Hold => (
+            format!("Held {what} for {}", roughly(time)),
+            Edit::Hold { until: after(now, time.as_secs_f64()) },
+        ),
+        Verb::Reset => (format!("Reset {what}"), Edit::Reset),
+        _ => (format!("Released {what}"), Edit::Release),
     };
-    let undo = undo(verb, &before, rule.kind() == RuleKind::Rate, now).map(Undo::Allowance);
+    let held_for =
+        before.all.iter().filter_map(|(_, it)| it.as_ref()?.0.held_for_seconds).fold(0.0, f64::max);
+    let text = match verb {
+        Verb::Hold if rule.is_shadow() => text + ", which refuses nothing in shadow mode",
+        Verb::Hold if held_for > time.as_secs_f64() => text + ", within a longer hold that stays",
+        _ => text,
+    };
+    let undo = undo(&edit, &before, &rule, now);
     let action =
         Action { id: 0, at: now, operator, rule: name.clone(), client: client.clone(), text, undo };
     let add = move |sentinel: &Sentinel, journal: &mut Journal| {
-        change(sentinel, journal, action.clone(), vec![step.clone()])
+        change(sentinel, journal, action.clone(), vec![edit.clone()])
     };
     let (action, ()) = replica.act(sentinel, dry_run, add).await?;
     let after = if dry_run { before } else { peek().await? };
-    let undo = action.undo.filter(|_| !dry_run).map(|_| action.id);
-    Ok(Json(Outcome { undo, ..Outcome::new(name, client, after, Some(action.text)) }))
+    let can_be_undone = action.undo.is_some();
+    let undo = (can_be_undone && !dry_run).then_some(action.id);
+    Ok(Json(Outcome {
+        undo,
+        can_be_undone,
+        ..Outcome::new(name, client, after, Some(action.text))
+    }))
 }
 
-fn hold(now: Date, seconds: f64) -> Step {
-    Step::Hold { until: now + (1000.0 * seconds).ceil() as Date }
+fn after(now: Date, seconds: f64) -> Date {
+    now + (1000.0 * seconds).ceil() as Date
 }
 
-/// The steps that lead back to how it was, unless there are none.
-fn undo(verb: Verb, before: &Answers<Peeked>, is_rate: bool, now: Date) -> Option<Vec<Step>> {
+/// What leads back to how it was, unless nothing does.
+fn undo(edit: &Edit, before: &Answers<Peeked>, rule: &Rule, now: Date) -> Option<Undo> {
     let known = || before.all.iter().filter_map(|(name, it)| Some((name.clone(), it.as_ref()?.0)));
     let held = known()
         .filter_map(|(_, it)| it.held_for_seconds)
         .reduce(f64::max)
-        .map(|time| hold(now, time));
-    let first = match verb {
-        Verb::Hold => Some(Step::Release),
-        Verb::Reset if is_rate => {
-            Some(Step::Spend(known().map(|(name, it)| (name, it.used)).collect()))
+        .map(|time| after(now, time));
+    let first = match edit {
+        Edit::Hold { until } => Some((Edit::Release, *until)),
+        Edit::Reset if rule.kind() == RuleKind::Rate => {
+            let counts_for = match rule.limit().is_some_and(LimitSpec::is_calendar) {
+                true => known().map(|(_, it)| it.resets_in_seconds).fold(0.0, f64::max),
+                false => rule.memory().as_secs_f64(),
+            };
+            // An even pace takes the turn at hand with whatever is spent.
+            let at_hand =
+                u64::from(rule.limit().is_some_and(|it| it.is_paced() && it.burst.is_none()));
+            let spent =
+                known().filter(|(_, it)| it.used > 0).map(|(name, it)| (name, it.used - at_hand));
+            Some((Edit::Spend(spent.collect()), after(now, counts_for)))
         }
         _ => None,
     };
-    Some(first.into_iter().chain(held).collect::<Vec<_>>()).filter(|steps| !steps.is_empty())
+    let (edits, ends): (Vec<_>, Vec<_>) =
+        first.into_iter().chain(held.map(|until| (Edit::Hold { until }, until))).unzip();
+    Some(Undo::Allowance { edits, until: *ends.first()? })
 }
 
-/// Adds the steps that `action` stands for.
+/// Adds the edits that `action` stands for.
 pub(super) fn change(
     sentinel: &Sentinel,
     journal: &mut Journal,
     action: Action,
-    steps: Vec<Step>,
+    edits: Vec<Edit>,
 ) -> Result<(Action, ())> {
-    let ((rule, memory), id) = (sentinel.rule(&action.rule)?, journal.revision);
+    let (rule, id) = (sentinel.rule(&action.rule)?, journal.revision);
     let Action { rule: name, client, operator, at, .. } = action.clone();
-    let is_only_hold = matches!(steps[..], [Step::Hold { .. }]);
-    let until = if is_only_hold { 0 } else { at + memory.div_ceil(MILLISECOND).max(60_000) };
+    let is_only_hold = matches!(edits[..], [Edit::Hold { .. }]);
+    let until = if is_only_hold { 0 } else { after(at, rule.memory().as_secs_f64().max(60.0)) };
     journal.add_change(AllowanceChange {
         id,
         rule: name,
         client,
-        steps,
+        edits,
         until,
         is_shared: rule.is_cluster(),
         operator,
@@ -197,7 +228,7 @@ pub(super) fn change(
 impl Outcome {
     fn new(
         rule: String,
-        client: Option<Client>,
+        client: Option<NamedClient>,
         answers: Answers<Peeked>,
         change: Option<String>,
     ) -> Self {
@@ -212,6 +243,16 @@ impl Outcome {
             .max_by_key(AllowanceView::fullness)
             .unwrap_or_default();
         let (client, key) = client.map(|it| (it.id, it.value)).unzip();
-        Self { rule, key, client, allowance, replicas, change, undo: None, gaps: answers.gaps }
+        Self {
+            rule,
+            key,
+            client,
+            allowance,
+            replicas,
+            change,
+            can_be_undone: false,
+            undo: None,
+            gaps: answers.gaps,
+        }
     }
 }

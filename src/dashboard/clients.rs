@@ -75,7 +75,7 @@ pub(super) async fn serve(
     operator: Option<Operator>,
     Query(Parameters { rule: name, replica: chosen, limit }): Query<Parameters>,
 ) -> Result<Json<ClientsView>> {
-    let (rule, _) = sentinel.rule(&name)?;
+    let rule = sentinel.rule(&name)?;
     if rule.by().is_none() {
         return Err(ApiError::invalid(format!("rule {name:?} has no key, so it has no clients")));
     }

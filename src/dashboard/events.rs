@@ -29,8 +29,11 @@ pub(super) struct EventView {
     undo: Option<u64>,
 }
 
-pub(super) fn describe(RuleChange { rule, before, after }: &RuleChange) -> String {
+fn describe(RuleChange { rule, before, after, starts_afresh }: &RuleChange) -> String {
     match (before, after) {
+        (Some(before), Some(after)) if *starts_afresh => {
+            format!("{rule}: {before} → {after}; its counts start afresh")
+        }
         (Some(before), Some(after)) if before == after => {
             format!("{rule}: a detail of {after} changed")
         }
@@ -102,7 +105,7 @@ impl EventView {
         }
     }
 
-    pub(super) fn of_action(action: &Action, is_for_operator: bool, salt: u64) -> Self {
+    pub(super) fn of_action(action: &Action, is_for_operator: bool, salt: u64, now: Date) -> Self {
         let client = action.client.as_ref().map(|client| {
             match is_for_operator && !client.value.is_empty() {
                 true => client.value.clone(),
@@ -118,7 +121,7 @@ impl EventView {
             text: action.text.clone(),
             operator: is_for_operator.then(|| action.operator.clone()),
             client,
-            undo: (is_for_operator && action.undo.is_some()).then_some(action.id),
+            undo: (is_for_operator && action.can_be_undone(now)).then_some(action.id),
             ..Self::default()
         }
     }

@@ -13,7 +13,7 @@ use crate::engine::Channel;
 use crate::sync::Mutex;
 
 /// How long a replica has to answer.
-const PATIENCE: Duration = Duration::from_millis(1500);
+pub(super) const PATIENCE: Duration = Duration::from_millis(1500);
 
 pub(super) struct Fleet {
     /// This replica's own.

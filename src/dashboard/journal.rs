@@ -2,7 +2,7 @@
 //!
 //! It is one JSON document, in Redis and in the state file. Its times are milliseconds since 1970.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -12,11 +12,11 @@ use sha2::{Digest, Sha256};
 use super::error::{ApiError, Result};
 use crate::clock::{Clock, Nanos};
 use crate::config::patch;
-use crate::engine::Override;
+use crate::rule::Override;
 
 const MAX_ACTIONS: usize = 200;
 const MAX_OVERRIDES: usize = 200;
-const MAX_CHANGES: usize = 2000;
+const MAX_HOLDS: usize = 2000;
 
 pub(super) type Date = u64;
 
@@ -35,6 +35,9 @@ pub(super) fn time_at(date: Date, clock: &Clock) -> Nanos {
 pub(super) struct Journal {
     /// That of the last action. Of two journals, the one with the higher stays.
     pub(super) revision: u64,
+    /// The first revisions of the journals that it has grown from. A replica that finds Redis empty starts
+    /// a new one, though others may still have the old.
+    origins: BTreeSet<u64>,
     /// In the order in which they apply.
     pub(super) overrides: Vec<SavedOverride>,
     pub(super) changes: Vec<AllowanceChange>,
@@ -56,8 +59,8 @@ pub(super) struct SavedOverride {
 pub(super) struct AllowanceChange {
     pub(super) id: u64,
     pub(super) rule: String,
-    pub(super) client: Option<Client>,
-    pub(super) steps: Vec<Step>,
+    pub(super) client: Option<NamedClient>,
+    pub(super) edits: Vec<Edit>,
     /// When it stops mattering.
     pub(super) until: Date,
     /// Whether the allowance is in Redis, where the change is made once for all.
@@ -67,7 +70,7 @@ pub(super) struct AllowanceChange {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Step {
+pub(super) enum Edit {
     Reset,
     Hold {
         until: Date,
@@ -79,7 +82,7 @@ pub(super) enum Step {
 
 /// A client, by what all replicas know it by and by as much of its value as may be shown.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Client {
+pub(super) struct NamedClient {
     pub(super) id: ClientId,
     pub(super) value: String,
 }
@@ -94,7 +97,7 @@ pub(super) struct Action {
     pub(super) at: Date,
     pub(super) operator: String,
     pub(super) rule: String,
-    pub(super) client: Option<Client>,
+    pub(super) client: Option<NamedClient>,
     /// It has no value of a key.
     pub(super) text: String,
     /// `None` once it has been undone, or if it can't be.
@@ -105,11 +108,9 @@ pub(super) struct Action {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Undo {
     /// Removes the action's own override, if it made one, and puts these back.
-    Overrides {
-        had_own: bool,
-        replaced: Vec<SavedOverride>,
-    },
-    Allowance(Vec<Step>),
+    Overrides { had_own: bool, replaced: Vec<SavedOverride> },
+    /// After `until`, what the action changed would have ended anyway.
+    Allowance { edits: Vec<Edit>, until: Date },
 }
 
 impl Journal {
@@ -119,6 +120,28 @@ impl Journal {
         self.changes.retain(|it| now < it.until);
         // From the date, so that two replicas that lose touch don't both make the next one.
         self.revision = (self.revision + 1).max(now * 1000);
+        if self.origins.is_empty() {
+            self.origins.insert(self.revision);
+        }
+    }
+
+    /// The one of two journals that is to stay, or both together if neither has grown from the other.
+    pub(super) fn reconcile(&self, mut other: Self) -> Self {
+        let (newer, older) =
+            if self.revision >= other.revision { (self, &other) } else { (&other, self) };
+        if newer.origins.is_superset(&older.origins) {
+            return newer.clone();
+        }
+        fn add<T: Clone>(all: &mut Vec<T>, more: &[T], id: fn(&T) -> u64) {
+            all.extend_from_slice(more);
+            all.sort_by_key(id);
+            all.dedup_by_key(|it| id(it));
+        }
+        add(&mut other.overrides, &self.overrides, |it| it.id);
+        add(&mut other.changes, &self.changes, |it| it.id);
+        add(&mut other.actions, &self.actions, |it| it.id);
+        other.origins.extend(&self.origins);
+        Self { revision: self.revision.max(other.revision) + 1, ..other }
     }
 
     pub(super) fn record(&mut self, action: Action) -> Result<()> {
@@ -127,15 +150,14 @@ impl Journal {
                 "there can be at most {MAX_OVERRIDES} overrides; remove some"
             )));
         }
-        if self.changes.len() > MAX_CHANGES {
+        if self.changes.iter().filter(|it| it.held_until().is_some()).count() > MAX_HOLDS {
+            return Err(ApiError::conflict(format!(
+                "the console can have at most {MAX_HOLDS} holds; release some"
+            )));
+        }
+        if self.changes.len() > 2 * MAX_HOLDS {
             // Any other change matters only to a replica that has yet to hear of it.
-            let oldest =
-                self.changes.iter().position(|it| it.held_until().is_none()).ok_or_else(|| {
-                    ApiError::conflict(format!(
-                        "the console can have at most {MAX_CHANGES} holds; release some"
-                    ))
-                })?;
-            self.changes.remove(oldest);
+            self.changes.extract_if(.., |it| it.held_until().is_none()).next();
         }
         self.actions.push(action);
         self.actions.drain(..self.actions.len().saturating_sub(MAX_ACTIONS));
@@ -144,7 +166,7 @@ impl Journal {
 
     /// The change takes the place of the earlier holds that it ends.
     pub(super) fn add_change(&mut self, mut change: AllowanceChange) {
-        if change.steps.iter().any(|step| matches!(step, Step::Reset | Step::Release)) {
+        if change.edits.iter().any(|edit| matches!(edit, Edit::Reset | Edit::Release)) {
             let client = change.client_id();
             for earlier in self
                 .changes
@@ -152,9 +174,9 @@ impl Journal {
                 .filter(|it| it.rule == change.rule && it.client_id() == client)
             {
                 change.until = change.until.max(earlier.until);
-                earlier.steps.retain(|step| !matches!(step, Step::Hold { .. }));
+                earlier.edits.retain(|edit| !matches!(edit, Edit::Hold { .. }));
             }
-            self.changes.retain(|it| !it.steps.is_empty());
+            self.changes.retain(|it| !it.edits.is_empty());
         }
         change.until = change.until.max(change.held_until().unwrap_or(0));
         self.changes.push(change);
@@ -176,7 +198,7 @@ impl SavedOverride {
     fn for_engine(&self, clock: &Clock) -> Override {
         let (name, set) = (self.rule.clone(), self.set.clone());
         let edit = move |rule: Option<&_>, index| match rule {
-            None if set.get("resource").is_none() => Err(format!("there is no rule {name:?}")),
+            None if !patch::makes_a_rule(&set) => Err(format!("there is no rule {name:?}")),
             _ => patch::apply(&name, rule, index, &set).map_err(|error| error.to_string()),
         };
         let until = self.until.map_or(Nanos::MAX, |date| time_at(date, clock));
@@ -190,15 +212,22 @@ impl SavedOverride {
     }
 }
 
+impl Action {
+    pub(super) fn can_be_undone(&self, now: Date) -> bool {
+        !matches!(self.undo, Some(Undo::Allowance { until, .. }) if until <= now)
+            && self.undo.is_some()
+    }
+}
+
 impl AllowanceChange {
     pub(super) fn client_id(&self) -> Option<ClientId> {
         self.client.as_ref().map(|client| client.id)
     }
 
     pub(super) fn held_until(&self) -> Option<Date> {
-        self.steps
+        self.edits
             .iter()
-            .find_map(|step| if let Step::Hold { until } = step { Some(*until) } else { None })
+            .find_map(|edit| if let Edit::Hold { until } = edit { Some(*until) } else { None })
     }
 }
 

@@ -37,6 +37,7 @@
 //! ```
 
 mod access;
+mod acting;
 mod allowances;
 mod clients;
 mod error;
@@ -51,6 +52,7 @@ mod questions;
 mod replica;
 mod report;
 mod snapshot;
+mod tasks;
 mod undo;
 mod views;
 
@@ -112,7 +114,7 @@ fn finish<S>(
     operator: Option<NameOperator>,
 ) -> Router<S> {
     let replica = sentinel.attachment(|| Arc::new(Replica::new(sentinel)));
-    questions::start(&replica, sentinel);
+    tasks::start(&replica, sentinel);
     let app = App { sentinel: sentinel.clone(), replica, operator };
     routes.route_layer(map_response(keep_private)).with_state(app)
 }

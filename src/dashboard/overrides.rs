@@ -1,9 +1,8 @@
 //! Overriding fields of a rule, or adding a rule, on top of those that are loaded.
 
-use std::time::Duration;
-
 use axum::Json;
-use axum::extract::rejection::JsonRejection;
+use axum::body::Bytes;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Query, State};
 use axum::response::IntoResponse;
 use http::StatusCode;
@@ -12,14 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::access::{App, Operator};
+use super::acting::{Outcome, finish, parse_time, try_out};
 use super::error::{ApiError, Result};
 use super::events::roughly;
 use super::journal::{self, Action, Date, Journal, SavedOverride, Undo};
-use super::questions::{Gaps, Question};
 use crate::config::patch;
 use crate::{RuleChange, Sentinel};
-
-const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,27 +29,13 @@ pub(super) struct Body {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Removal {
     rule: String,
     /// One of the rule's overrides, instead of all.
     id: Option<u64>,
     #[serde(default)]
     dry_run: bool,
-}
-
-/// What an action has done to a rule, or would.
-#[derive(Serialize)]
-pub(super) struct Outcome {
-    rule: String,
-    change: String,
-    /// The rule in words, where it exists.
-    before: Option<String>,
-    after: Option<String>,
-    undo: Option<u64>,
-    /// The replicas that have it in force.
-    replicas: Vec<String>,
-    #[serde(flatten)]
-    gaps: Gaps,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,14 +53,20 @@ pub(super) struct OverrideView {
 
 impl OverrideView {
     pub(super) fn all(sentinel: &Sentinel, journal: &Journal, is_operator: bool) -> Vec<Self> {
-        let view = |in_force: crate::engine::Override| {
+        let view = |in_force: crate::rule::Override| {
             let saved = journal.overrides.iter().find(|it| it.id == in_force.id)?;
             Some(Self {
                 id: saved.id,
                 rule: in_force.rule,
                 until: saved.until,
                 fields: fields(saved).cloned().collect(),
-                problem: in_force.problem,
+                problem: in_force.problem.map(|it| {
+                    if is_operator {
+                        it
+                    } else {
+                        "It does not fit the rules that are loaded.".into()
+                    }
+                }),
                 set: is_operator.then(|| saved.set.clone()),
                 operator: is_operator.then(|| saved.operator.clone()),
             })
@@ -90,34 +79,12 @@ fn fields(saved: &SavedOverride) -> impl Iterator<Item = &String> {
     saved.set.as_object().into_iter().flat_map(Map::keys)
 }
 
-pub(super) fn parse_time(text: &str) -> Result<Duration> {
-    let time = Some(patch::time(text)?).filter(|time| time.as_millis() > 0 && *time <= LONGEST);
-    time.ok_or_else(|| ApiError::invalid("`time` must be from 1ms to 366 days"))
-}
-
 /// Whether nothing of the `earlier` override can ever show under the later one.
 fn hides(later: &SavedOverride, earlier: &SavedOverride) -> bool {
     let replaces = |field| later.set.get(field).is_some_and(|it| !it.is_object());
     later.rule == earlier.rule
         && later.until.unwrap_or(Date::MAX) >= earlier.until.unwrap_or(Date::MAX)
         && fields(earlier).all(replaces)
-}
-
-/// What the journal's overrides would do to `rule`. It is an error if the one with the `id` would not fit.
-pub(super) fn try_out(
-    sentinel: &Sentinel,
-    journal: &Journal,
-    rule: &str,
-    id: Option<u64>,
-) -> Result<Option<RuleChange>> {
-    let mut overrides = journal.in_force(sentinel.clock());
-    let changes = sentinel
-        .try_overrides(&mut overrides)
-        .map_err(|error| ApiError::conflict(error.to_string()))?;
-    match overrides.into_iter().find(|it| Some(it.id) == id).and_then(|it| it.problem) {
-        Some(problem) => Err(ApiError::invalid(problem)),
-        None => Ok(changes.into_iter().find(|it| *it.rule == *rule)),
-    }
 }
 
 pub(super) async fn set(
@@ -133,7 +100,7 @@ pub(super) async fn set(
         ));
     }
     let act = move |sentinel: &Sentinel, journal: &mut Journal| {
-        if !set.contains_key("resource") {
+        if !patch::makes_a_rule(&set.clone().into()) {
             let hint = |error: ApiError| {
                 ApiError(error.0, error.1 + ". To add a rule, give its `resource` too")
             };
@@ -186,8 +153,16 @@ pub(super) async fn set(
 pub(super) async fn remove(
     State(app): State<App>,
     Operator(operator): Operator,
-    Query(Removal { rule, id, dry_run }): Query<Removal>,
+    query: Result<Query<Removal>, QueryRejection>,
+    body: Bytes,
 ) -> Result<Json<Outcome>> {
+    let Query(Removal { rule, id, dry_run }) =
+        query.map_err(|it| ApiError::invalid(it.body_text()))?;
+    if !body.is_empty() {
+        return Err(ApiError::invalid(
+            "this takes no body; put `rule`, `id` and `dry_run` in the query",
+        ));
+    }
     let act = move |sentinel: &Sentinel, journal: &mut Journal| {
         let is_meant = |it: &mut SavedOverride| it.rule == rule && id.is_none_or(|id| id == it.id);
         let replaced: Vec<_> = journal.overrides.extract_if(.., is_meant).collect();
@@ -226,31 +201,6 @@ pub(super) async fn remove(
     finish(&app, dry_run, act).await
 }
 
-/// Acts, and waits until the other replicas have followed.
-pub(super) async fn finish(
-    App { sentinel, replica, .. }: &App,
-    dry_run: bool,
-    act: impl Fn(&Sentinel, &mut Journal) -> Result<(Action, Option<RuleChange>)>
-    + Send
-    + Sync
-    + 'static,
-) -> Result<Json<Outcome>> {
-    let (action, change) = replica.act(sentinel, dry_run, act).await?;
-    let (before, after) = change.map_or((None, None), |it| (it.before, it.after));
-    let (rule, change, undo) =
-        (action.rule, action.text, action.undo.filter(|_| !dry_run).map(|_| action.id));
-    // It is in force here whatever has become of Redis since.
-    let followed = if dry_run {
-        None
-    } else {
-        Question::Follow.ask::<()>(sentinel, replica, usize::MAX).await.ok()
-    };
-    let (replicas, gaps) = followed
-        .map(|it| (it.all.into_iter().map(|(name, ())| name).collect(), it.gaps))
-        .unwrap_or_default();
-    Ok(Json(Outcome { rule, change, before, after, undo, replicas, gaps }))
-}
-
 /// The rules that are overridden or added, as they are now.
 pub(super) async fn export(
     State(App { sentinel, .. }): State<App>,
@@ -267,7 +217,7 @@ pub(super) async fn export(
     let rules: Vec<_> = names
         .iter()
         .filter_map(|name| sentinel.rule(name).ok())
-        .map(|(rule, _)| patch::to_toml(&rule))
+        .map(|rule| patch::to_toml(&rule))
         .collect();
     let text = if rules.is_empty() { "rule = []\n".into() } else { rules.join("\n") };
     ([(CONTENT_TYPE, "text/plain; charset=utf-8")], text)

@@ -36,7 +36,7 @@ pub(super) struct Selection {
     pub(super) range: Range,
     filter: Filter,
     rule_filter: Filter,
-    pub(super) rule_state: Option<RuleState>,
+    pub(super) rule_state: Option<StateFilter>,
     /// The resource whose rules to list.
     pub(super) rules_for: Option<String>,
     pub(super) events_before: Option<Date>,
@@ -51,7 +51,7 @@ pub(super) struct Selection {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum RuleState {
+pub(super) enum StateFilter {
     /// Breakers that are open or half-open.
     Open,
     Refusing,
@@ -113,6 +113,7 @@ impl<T> Page<T> {
 
 impl Selection {
     const DEFAULT_LIMIT: usize = 100;
+    const MAX_LIMIT: usize = 10_000;
 
     /// `all` is ordered by name, which settles ties.
     pub(super) fn resources<'a>(&self, all: &'a [Stats]) -> Vec<&'a Stats> {
@@ -133,9 +134,9 @@ impl Selection {
                 || rule.breaker.is_some_and(|state| finds(&state.to_string()))
         });
         let is_in_state = |rule: &&RuleStatus| match self.rule_state {
-            Some(RuleState::Open) => is_open(rule),
-            Some(RuleState::Refusing) => is_refusing(rule),
-            Some(RuleState::Shadow) => rule.shadow,
+            Some(StateFilter::Open) => is_open(rule),
+            Some(StateFilter::Refusing) => is_refusing(rule),
+            Some(StateFilter::Shadow) => rule.shadow,
             None => true,
         };
         found.filter(is_in_state).collect()
@@ -143,7 +144,7 @@ impl Selection {
 
     /// How many items a list needs for the page at `offset`.
     pub(super) fn end(&self, offset: usize) -> usize {
-        offset.saturating_add(self.limit.unwrap_or(Self::DEFAULT_LIMIT))
+        offset.saturating_add(self.limit.unwrap_or(Self::DEFAULT_LIMIT).min(Self::MAX_LIMIT))
     }
 
     /// `first` are the first of the items that match, of which there are at least `matching`.

@@ -1,28 +1,19 @@
 //! What the replica that serves a page asks of all replicas, itself included.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use futures_util::future::join;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use super::error::{ApiError, Result};
-use super::fleet::Message;
 use super::journal::ClientId;
 use super::query::Selection;
 use super::replica::Replica;
 use super::report::{ClientsReport, Figures, Overview, Rows};
 use super::views::AllowanceView;
-use crate::engine::WeakSentinel;
 use crate::{AllowanceHandle, Sentinel};
-
-/// An action is also announced, so this is for replicas that missed that.
-const FOLLOW_EVERY: Duration = Duration::from_millis(500);
-const RETRY_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -63,6 +54,16 @@ pub(super) struct Gaps {
     fleet_error: Option<String>,
 }
 
+impl Gaps {
+    /// With those of a second question, which only the replicas that answered the first were awaited for.
+    pub(super) fn and(self, later: Self) -> Self {
+        Self {
+            silent_replicas: self.silent_replicas + later.silent_replicas,
+            fleet_error: self.fleet_error.or(later.fleet_error),
+        }
+    }
+}
+
 impl Target {
     pub(super) fn handle(&self, sentinel: &Sentinel) -> AllowanceHandle {
         let mut handle =
@@ -80,7 +81,8 @@ impl Question {
                 if target
                     .handle(sentinel)
                     .client_name()
-                    .is_ok_and(|it| it.label.has_credential) =>
+                    .ok()
+                    .is_none_or(|it| it.label.has_credential) =>
             {
                 Self::Peek(Target { values: Vec::new(), ..target.clone() })
             }
@@ -114,7 +116,7 @@ impl Question {
         Ok(Answers { all, gaps })
     }
 
-    async fn answer(self, sentinel: &Sentinel, replica: &Arc<Replica>) -> Result<Value> {
+    pub(super) async fn answer(self, sentinel: &Sentinel, replica: &Arc<Replica>) -> Result<Value> {
         let (engine, own, reader) = (sentinel.clone(), replica.clone(), replica.reader.clone());
         let read = match self {
             Self::Overview(selection) => {
@@ -137,50 +139,5 @@ impl Question {
             }
         };
         read.map_err(|_| ApiError::unfinished())
-    }
-}
-
-/// Has the engine follow the journal and answer the other replicas, for as long as it lives.
-pub(super) fn start(replica: &Arc<Replica>, sentinel: &Sentinel) {
-    if replica.has_started.swap(true, Relaxed) {
-        return;
-    }
-    sentinel.restore_overrides(replica.journal().in_force(sentinel.clock()));
-    if let Some(channel) = &replica.fleet.channel {
-        channel.runtime.spawn(follow(replica.clone(), sentinel.downgrade()));
-        channel.runtime.spawn(listen(replica.clone(), sentinel.downgrade()));
-    }
-}
-
-async fn follow(replica: Arc<Replica>, engine: WeakSentinel) {
-    let mut pause = Duration::from_millis(1);
-    while let Some(sentinel) = engine.upgrade() {
-        // At the start, Redis is about to be connected, and requests are about to come.
-        pause = if replica.follow(&sentinel).await.is_ok() {
-            FOLLOW_EVERY
-        } else {
-            (pause + pause / 2).min(FOLLOW_EVERY)
-        };
-        drop(sentinel);
-        sleep(pause).await;
-    }
-}
-
-async fn listen(replica: Arc<Replica>, engine: WeakSentinel) {
-    let on_question = |message: Message| {
-        let (Some(sentinel), replica) = (engine.upgrade(), replica.clone()) else { return };
-        tokio::spawn(async move {
-            let Ok(question) = Question::deserialize(&message.body) else { return };
-            if let Ok(answer) = question.answer(&sentinel, &replica).await {
-                replica.fleet.answer(&message, answer).await;
-            }
-        });
-    };
-    let mut pause = RETRY_EVERY;
-    while let Some(channel) = replica.fleet.channel.as_ref().filter(|_| engine.upgrade().is_some())
-    {
-        let has_worked = replica.fleet.listen(channel, on_question).await;
-        pause = if has_worked { RETRY_EVERY } else { (2 * pause).min(FOLLOW_EVERY) };
-        sleep(pause).await;
     }
 }

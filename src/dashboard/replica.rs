@@ -1,6 +1,6 @@
-//! One engine's copy of the journal: keeping it in step with Redis, and the engine with it.
+//! One engine's copy of the journal: keeping it in edit with Redis, and the engine with it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -8,12 +8,13 @@ use http::StatusCode;
 
 use super::error::{ApiError, Result};
 use super::fleet::{Fleet, random};
-use super::journal::{self, Action, AllowanceChange, Journal, Step, time_at};
+use super::journal::{self, Action, AllowanceChange, Edit, Journal, time_at};
 use crate::config::off_executor;
 use crate::control::Change;
+use crate::engine::Generation;
 use crate::offload::Offload;
 use crate::sync::Mutex;
-use crate::{AllowanceError, AllowanceHandle, Event, Sentinel};
+use crate::{AllowanceError, AllowanceErrorKind, AllowanceHandle, Event, Sentinel};
 
 /// How often an action is tried again because another replica's came first.
 const TRIES: usize = 10;
@@ -32,7 +33,9 @@ struct Progress {
     /// The first revision that this engine, or its state file, has known. Of what came up to that, only
     /// holds concern it.
     began_at: Option<u64>,
-    made: HashSet<u64>,
+    /// The changes that need not be applied again while their rules keep their allowances. `None` stands for
+    /// allowances that Redis has lost.
+    applied: HashMap<u64, Option<Generation>>,
 }
 
 fn unavailable(cause: &str) -> ApiError {
@@ -55,7 +58,7 @@ impl Replica {
             reader: Offload::new(()),
             has_started: false.into(),
             journal: Mutex::new(kept.unwrap_or_default().into()),
-            progress: Progress { began_at, made: HashSet::new() }.into(),
+            progress: Progress { began_at, applied: HashMap::new() }.into(),
         }
     }
 
@@ -64,28 +67,47 @@ impl Replica {
     }
 
     /// Takes any newer journal from Redis, or gives Redis back one that it has lost.
-    pub(super) async fn follow(&self, sentinel: &Sentinel) -> Result<()> {
-        self.follow_with(sentinel, &mut *self.progress.lock().await).await
+    pub(super) async fn follow(self: &Arc<Self>, sentinel: &Sentinel) -> Result<()> {
+        let (replica, sentinel) = (self.clone(), sentinel.clone());
+        // A caller that gives up must not leave it half done.
+        let work = tokio::spawn(async move {
+            replica.follow_with(&sentinel, &mut *replica.progress.lock().await).await
+        });
+        work.await.map_err(|_| ApiError::unfinished())?
     }
 
     async fn follow_with(&self, sentinel: &Sentinel, progress: &mut Progress) -> Result<()> {
         let Some(channel) = &self.fleet.channel else { return Ok(()) };
         let (own, shared) =
             (self.journal(), channel.revision().await.map_err(|it| unavailable(&it))?);
-        if shared > own.revision {
+        if shared != own.revision {
             let read = channel.read().await.map_err(|it| unavailable(&it))?;
-            let journal = serde_json::from_slice(&read)
-                .map_err(|it| unavailable(&format!("its journal is damaged: {it}")))?;
+            let found = if read.is_empty() {
+                Ok(Journal::default())
+            } else {
+                serde_json::from_slice(&read)
+            };
+            let found =
+                found.map_err(|it| unavailable(&format!("its journal is damaged: {it}")))?;
+            let (shared, journal) = (found.revision, own.reconcile(found));
+            if journal.revision != shared {
+                // Another replica has come first, whose journal the next look will find.
+                if !channel
+                    .replace(shared, journal.revision, &journal.to_json())
+                    .await
+                    .map_err(|it| unavailable(&it))?
+                {
+                    return Ok(());
+                }
+                progress
+                    .applied
+                    .extend(own.changes.iter().filter(|it| it.is_shared).map(|it| (it.id, None)));
+            }
             return self.adopt(sentinel, journal, progress).await;
-        } else if shared < own.revision {
-            channel
-                .replace(shared, own.revision, &own.to_json())
-                .await
-                .map_err(|it| unavailable(&it))?;
         }
         progress.began_at.get_or_insert(shared);
         // Their rules may have come since.
-        self.make_changes(sentinel, &own, progress).await;
+        self.apply_all(sentinel, &own, progress).await;
         Ok(())
     }
 
@@ -125,15 +147,21 @@ impl Replica {
                 {
                     continue;
                 }
-                let shared = journal
-                    .changes
-                    .last()
-                    .filter(|it| it.is_shared && it.id == journal.revision)
-                    .cloned();
-                replica.adopt(&sentinel, journal, &mut progress).await?;
-                if let Some(change) = shared {
-                    replica.make(&sentinel, &change, false).await?;
+                let mut applied = Ok(());
+                if let Some(change) = journal.changes.last().filter(|it| it.id == journal.revision)
+                {
+                    applied = replica.apply(&sentinel, change, false).await;
+                    progress.applied.extend(
+                        applied.is_ok().then(|| (change.id, sentinel.generation_of(&change.rule))),
+                    );
                 }
+                replica.adopt(&sentinel, journal, &mut progress).await?;
+                applied.map_err(|error| {
+                    ApiError(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        format!("the action is recorded, but may not have taken effect: {error}"),
+                    )
+                })?;
                 return Ok(result);
             }
             Err(ApiError::conflict("other operators keep acting at the same moment; try again"))
@@ -155,7 +183,7 @@ impl Replica {
                 .await
                 .ok_or_else(ApiError::unfinished)?;
         }
-        self.make_changes(sentinel, &new, progress).await;
+        self.apply_all(sentinel, &new, progress).await;
         *self.journal.lock() = new.clone();
         for Action { operator, rule, text, .. } in
             new.actions.iter().filter(|it| it.id > old.revision.max(began_at))
@@ -172,54 +200,75 @@ impl Replica {
             .ok_or_else(ApiError::unfinished)
     }
 
-    async fn make_changes(&self, sentinel: &Sentinel, journal: &Journal, progress: &mut Progress) {
-        let (now, mut made) = (journal::date(sentinel.clock()), HashSet::new());
-        for change in journal.changes.iter().filter(|it| !it.is_shared && now < it.until) {
+    /// A hold can be applied any number of times, and is whenever it may be missing. Anything else is
+    /// applied once to each allowance.
+    async fn apply_all(&self, sentinel: &Sentinel, journal: &Journal, progress: &mut Progress) {
+        let (now, mut applied) = (journal::date(sentinel.clock()), HashMap::new());
+        for change in journal.changes.iter().filter(|it| now < it.until) {
+            let (before, generation) =
+                (progress.applied.get(&change.id).copied(), sentinel.generation_of(&change.rule));
             let is_old = Some(change.id) <= progress.began_at;
-            // Without Redis, the state file has all that came of it.
-            if progress.made.contains(&change.id) || is_old && self.fleet.channel.is_none() {
-                made.insert(change.id);
-            } else if sentinel.rule(&change.rule).is_ok() {
-                // One whose rule has changed since, and takes another key, does not concern this replica.
-                let _ = self.make(sentinel, change, is_old).await;
-                made.insert(change.id);
+            // Without Redis, the state file has all that came of an old one.
+            let is_done = before == Some(generation) || is_old && self.fleet.channel.is_none();
+            let only_holds = is_old || change.is_shared || before.is_some();
+            let may_work_later =
+                |error: AllowanceError| error.kind() == AllowanceErrorKind::Unavailable;
+            if is_done
+                || generation.is_some()
+                    && !self.apply(sentinel, change, only_holds).await.is_err_and(may_work_later)
+            {
+                applied.insert(change.id, generation);
+            } else {
+                applied.extend(before.map(|it| (change.id, it)));
             }
         }
-        progress.made = made;
+        progress.applied = applied;
     }
 
-    async fn make(
+    async fn apply(
         &self,
         sentinel: &Sentinel,
         change: &AllowanceChange,
         only_holds: bool,
     ) -> Result<(), AllowanceError> {
-        let (clock, mut allowance): (_, AllowanceHandle) =
-            (sentinel.clock(), sentinel.allowance(&change.rule));
-        allowance.client = change.client_id().map(|id| id.0);
+        let (clock, allowance) = (sentinel.clock(), allowance_of(sentinel, change));
         let is_found = allowance.client_name().is_ok();
-        for step in &change.steps {
-            let step = match step {
-                Step::Hold { until } if journal::date(clock) < *until => {
+        for edit in &change.edits {
+            let edit = match edit {
+                Edit::Hold { until } if journal::date(clock) < *until => {
                     Change::Hold { until: time_at(*until, clock) }
                 }
                 _ if only_holds => continue,
-                Step::Hold { .. } => continue,
-                Step::Reset => Change::Reset,
-                Step::Release => Change::Release,
-                Step::Spend(amounts) if change.is_shared => {
-                    Change::Spend(amounts.values().copied().max().unwrap_or(0))
-                }
-                Step::Spend(amounts) => {
-                    Change::Spend(amounts.get(&self.fleet.name).copied().unwrap_or(0))
+                Edit::Hold { .. } => continue,
+                Edit::Reset => Change::Reset,
+                Edit::Release => Change::Release,
+                Edit::Spend(amounts) => {
+                    let is_only_one = change.is_shared || self.fleet.channel.is_none();
+                    let Some(amount) = (if is_only_one {
+                        amounts.values().max()
+                    } else {
+                        amounts.get(&self.fleet.name)
+                    }) else {
+                        continue;
+                    };
+                    Change::Spend(*amount)
                 }
             };
             if is_found {
-                allowance.inquire(|_| Some(step)).await?;
+                allowance.inquire(|_| Some(edit)).await?;
             } else {
-                allowance.change_when_found(step, time_at(change.until, clock));
+                allowance.change_when_found(edit, time_at(change.until, clock));
             }
         }
         Ok(())
     }
+}
+
+/// By the client's value where the journal has all of that, and else by its id.
+fn allowance_of(sentinel: &Sentinel, change: &AllowanceChange) -> AllowanceHandle {
+    let mut by_id = sentinel.allowance(&change.rule);
+    let Some(client) = &change.client else { return by_id };
+    let by_value = client.value.split(" + ").fold(by_id.clone(), AllowanceHandle::key);
+    by_id.client = Some(client.id.0);
+    if by_value.client_name().is_ok_and(|name| name.id == client.id.0) { by_value } else { by_id }
 }

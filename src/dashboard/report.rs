@@ -12,7 +12,7 @@ use super::history::Range;
 use super::journal::{ClientId, Date};
 use super::query::{Selection, is_open, is_refusing};
 use super::replica::Replica;
-use super::views::{AllowanceView, ClusterView, DiagnosticView, RuleView, Tally, TrafficPart};
+use super::views::{AllowanceView, ClusterView, DiagnosticView, RuleView, Totals, TrafficPart};
 use crate::{Client, Clients, RuleStatus, Sentinel, Stats};
 
 /// How many more items than a page needs a replica names, since other replicas rank them differently.
@@ -25,7 +25,7 @@ pub(super) struct Overview {
     pub(super) uptime_seconds: f64,
     /// Of each list: how many items it has, how many of them match, and the first of those.
     pub(super) resource_counts: [usize; 2],
-    pub(super) resources: Vec<(String, u64, Tally)>,
+    pub(super) resources: Vec<(String, u64, Totals)>,
     pub(super) rule_counts: [usize; 2],
     /// With its place in the list, and whether it is refusing.
     pub(super) rules: Vec<(String, usize, bool)>,
@@ -74,7 +74,7 @@ impl Overview {
             resource_counts: [stats.len(), resources.len()],
             resources: first
                 .map(|it| {
-                    (it.resource.to_string(), it.in_flight, Tally::new(it.minute, &it.minute_rt))
+                    (it.resource.to_string(), it.in_flight, Totals::new(it.minute, &it.minute_rt))
                 })
                 .collect(),
             rule_counts: [rules.len(), matching.len()],
@@ -127,8 +127,8 @@ impl Figures {
             TrafficPart {
                 is_known: name.as_ref().is_none_or(|name| sentinel.has_resource(name)),
                 in_flight: sum.in_flight,
-                minute: Tally::new(sum.minute, &sum.minute_rt),
-                total: Tally::new(sum.total, &sum.total_rt),
+                minute: Totals::new(sum.minute, &sum.minute_rt),
+                total: Totals::new(sum.total, &sum.total_rt),
                 steps: rows.range.read(sentinel, active.map(|it| &*it.resource), rows.now),
                 rules: name
                     .iter()
@@ -138,7 +138,7 @@ impl Figures {
             }
         };
         let rule = |name: &String| {
-            let (status, (rule, _)) = (sentinel.status_of(name)?, sentinel.rule(name).ok()?);
+            let (status, rule) = (sentinel.status_of(name)?, sentinel.rule(name).ok()?);
             let fullest = sentinel
                 .named_clients(name)
                 .first()

@@ -87,10 +87,10 @@ pub(super) async fn serve(
     let history_end = 1000 * range.end(&sentinel, now);
     let figures = Question::Figures(rows.clone())
         .ask::<Figures>(&sentinel, &replica, replicas.len() - 1)
-        .await?
-        .all;
+        .await?;
+    let gaps = answers.gaps.and(figures.gaps);
     let figures: Vec<_> =
-        figures.into_iter().filter(|(name, _)| is_shown(name)).map(|(_, it)| it).collect();
+        figures.all.into_iter().filter(|(name, _)| is_shown(name)).map(|(_, it)| it).collect();
 
     let traffic = |at: usize| {
         Traffic::new(
@@ -122,17 +122,20 @@ pub(super) async fn serve(
         diagnostics: selection.page([0; 2], diagnostics, selection.diagnostics_offset),
         diagnostic_kinds,
         events: timeline(&overviews, &journal, &selection, |it| {
-            EventView::of_action(it, is_operator, salt)
+            EventView::of_action(it, is_operator, salt, now)
         }),
         open_breakers: open.len(),
         open_shadow_breakers: open.iter().filter(|(_, is_shadow)| *is_shadow).count(),
         refusing_rules: union(|it| &it.refusing).iter().filter(|(_, is_shadow)| !is_shadow).count(),
         overrides: OverrideView::all(&sentinel, &journal, is_operator),
-        holds: holds(&journal, now, is_operator, salt),
+        holds: holds(&journal, now, is_operator, salt)
+            .into_iter()
+            .filter(|it| sentinel.generation_of(&it.rule).is_some())
+            .collect(),
         reload_failures: overviews.iter().map(|it| it.reload_failures).sum(),
         cluster: overviews.iter().filter_map(|it| it.cluster).reduce(ClusterView::plus),
         replicas,
-        gaps: answers.gaps,
+        gaps,
         operator: operator.map(|it| it.0),
         has_operators: has_operators.is_some(),
     }))

@@ -7,10 +7,10 @@ use http::StatusCode;
 use serde::Deserialize;
 
 use super::access::{App, Operator};
+use super::acting::{Outcome, finish, try_out};
 use super::allowances;
 use super::error::{ApiError, Result};
 use super::journal::{self, Action, Journal, Undo};
-use super::overrides::{Outcome, finish, try_out};
 use super::questions::{Peeked, Question, Target};
 use crate::Sentinel;
 
@@ -47,10 +47,13 @@ pub(super) async fn undo(
             ..done.clone()
         };
         match undo {
-            Undo::Allowance(steps) => {
+            Undo::Allowance { until, .. } if until <= now => {
+                Err(ApiError::conflict("what that action changed would have ended by now"))
+            }
+            Undo::Allowance { edits, .. } => {
                 let client = |it: &Action| it.client.as_ref().map(|client| client.id);
                 let is_later = |it: &Action| {
-                    matches!(it.undo, Some(Undo::Allowance(_)))
+                    matches!(it.undo, Some(Undo::Allowance { until, .. }) if now < until)
                         && it.rule == done.rule
                         && client(it) == client(&done)
                 };
@@ -59,7 +62,7 @@ pub(super) async fn undo(
                         "a later action has changed the same allowance; undo that first",
                     ));
                 }
-                allowances::change(sentinel, journal, action, steps)
+                allowances::change(sentinel, journal, action, edits)
                     .map(|(action, ())| (action, None))
             }
             Undo::Overrides { had_own, mut replaced } => {

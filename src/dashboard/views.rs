@@ -18,9 +18,9 @@ fn millis(time: Option<Duration>) -> Option<f64> {
 
 /// Counts and response times, as replicas send them.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Tally(Sums, Vec<(usize, u64)>);
+pub(super) struct Totals(Sums, Vec<(usize, u64)>);
 
-impl Tally {
+impl Totals {
     pub(super) fn new(counts: Counts, rt: &RtHistogram) -> Self {
         Self(sums_of(counts), rt.to_sparse())
     }
@@ -35,8 +35,8 @@ impl Tally {
 pub(super) struct TrafficPart {
     pub(super) is_known: bool,
     pub(super) in_flight: u64,
-    pub(super) minute: Tally,
-    pub(super) total: Tally,
+    pub(super) minute: Totals,
+    pub(super) total: Totals,
     pub(super) steps: Vec<Sums>,
     pub(super) rules: Vec<String>,
 }
@@ -158,7 +158,7 @@ pub(super) struct AllowanceView {
     limit: u64,
     pub(super) used: u64,
     remaining: u64,
-    resets_in_seconds: f64,
+    pub(super) resets_in_seconds: f64,
     pub(super) held_for_seconds: Option<f64>,
     breaker: Option<BreakerView>,
 }

@@ -12,12 +12,9 @@ use super::permits::Claim;
 use super::rule_state::{Flag, RuleCounts, RuleState};
 use super::selector::Selector;
 use super::{BreakerEvent, Diagnostic, DiagnosticKind, Event};
-use crate::clock::{Nanos, SECOND, nanos};
-use crate::control::{BreakerState, Inquiry, Notice, Request, Status};
-use crate::rule::{Algorithm, LimitSpec, Pattern, Rule, RuleKind};
-
-/// How long slots and open breakers are taken to last.
-const MEMORY_WITHOUT_PERIOD: Nanos = 3600 * SECOND;
+use crate::clock::Nanos;
+use crate::control::{BreakerState, Change, Inquiry, Notice, Request, Status};
+use crate::rule::{Algorithm, Pattern, Rule, RuleKind};
 
 const CANNOT_WAIT: &str = "Calls are refused because `enter` can't wait for Redis. Use \
     `enter_async` for resources with a cluster rule, or `enter_blocking` outside async code.";
@@ -51,7 +48,18 @@ pub(super) struct ActiveRule {
     pub(super) events: Arc<EventBus>,
 }
 
+/// Stays the same for as long as a rule keeps its allowances.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Generation {
+    rank: (u64, usize),
+    is_cluster: bool,
+}
+
 impl ActiveRule {
+    pub(super) fn generation(&self) -> Generation {
+        Generation { rank: self.state.rank, is_cluster: self.rule.is_cluster() }
+    }
+
     /// The flags for the rule's next version. A changed pattern has to prove itself anew.
     pub(super) fn has_matched(&self, patterns: &[Pattern]) -> Arc<[Flag; 2]> {
         let same = |(a, b): (&Pattern, &Pattern)| {
@@ -101,11 +109,17 @@ impl ActiveRule {
         }
     }
 
-    /// For how long what a key has done can bear on it.
-    pub(super) fn memory(&self) -> Nanos {
-        let limit = self.rule.limit();
-        let longest = limit.and_then(LimitSpec::memory).max(limit.and_then(|it| it.lock_out));
-        longest.map_or(MEMORY_WITHOUT_PERIOD, nanos)
+    pub(super) fn hold(&self, key: u64, until: Nanos, now: Nanos) {
+        // Redis would need the key's value.
+        if !self.rule.is_cluster() {
+            let inquiry = Inquiry { change: Some(Change::Hold { until }), ..Inquiry::default() };
+            self.gate.inquire(
+                &Claim::new(key, self.selector.limit, 0, 0),
+                &Request::new(now, NO_RESOURCE),
+                inquiry,
+            );
+            self.state.was_set.raise();
+        }
     }
 
     /// Emits an event for what has happened, unless that would flood.

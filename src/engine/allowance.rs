@@ -217,7 +217,11 @@ impl AllowanceHandle {
         let limit = amount.or(tier.map(|value| active.selector.tier(value)));
 
         let request = Request { key_values: &[(0, value)], ..Request::new(now, NO_RESOURCE) };
-        Ok(active.gate.inquire(&claim, &request, Inquiry { change, limit, client: self.client }))
+        Ok(active.gate.inquire(
+            &claim,
+            &request,
+            Inquiry { change, limit, client: self.client.filter(|_| rule.by().is_some()) },
+        ))
     }
 
     pub(super) fn locate(

@@ -165,7 +165,7 @@ impl SentinelBuilder {
         );
         #[cfg(feature = "state")]
         let engine = engine.with_state_file(state_file);
-        engine.install(engine.provided.lock(), rules)?;
+        engine.install(engine.provided.lock(), rules, None)?;
         Ok(Sentinel(Arc::new(engine)))
     }
 }

@@ -1,6 +1,6 @@
-//! The decision on one request, and the change from one set of rules to the next.
+//! The decision on one request.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
@@ -8,18 +8,17 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use smallvec::SmallVec;
 
 use super::chain::{Refusal, Role};
-use super::overrides::{self, Override};
 use super::permits::Claim;
 use super::plan::{Plan, StepRule};
 use super::plan_cache::Plans;
 use super::rule_set::{RuleSet, Services};
 use super::selector::Subject;
-use super::{Attributes, Blocked, DiagnosticKind, Entry, Event, sampling};
+use super::{Attributes, Blocked, Entry, sampling};
 use crate::clock::{Nanos, SECOND};
 use crate::control::{Notice, Request, Verdict};
-use crate::rule::{DEFAULT_IPV6_PREFIX, Fault, Input, KeyValue, Rule, RuleError, Rules};
+use crate::rule::{DEFAULT_IPV6_PREFIX, Fault, Input, KeyValue, Rule, RuleError};
 use crate::store::COMMON_KEY;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::Mutex;
 
 /// How many tables one request asks whether they are due.
 const MAX_TABLES_FOR_A_SWEEP: usize = 64;
@@ -58,32 +57,32 @@ struct SweepTurn {
 /// What the application has provided, which any rules must make do with.
 pub(super) struct Provided {
     pub(super) inputs: HashSet<Input>,
-    /// In the order in which they apply.
-    pub(super) overrides: Vec<Override>,
     can_wait: bool,
     /// Kept so that a reload frees it, and not whichever request lets go of it last.
-    replaced: Option<Arc<RuleSet>>,
+    pub(super) replaced: Option<Arc<RuleSet>>,
 }
 
 /// A request that is not simply admitted.
 pub(crate) struct Undecided {
     plan: Arc<Plan>,
     now: Nanos,
-    /// If its only rule has refused it.
-    refusal: Option<Refusal>,
+    so_far: SoFar,
+}
+
+enum SoFar {
+    /// It is to sweep a table, or to show who has sent it.
+    HasChores,
+    NeedsChain,
+    /// By its only rule.
+    IsRefused(Refusal),
 }
 
 impl Provided {
     pub(super) fn new(inputs: Vec<Input>) -> Self {
-        Self {
-            inputs: inputs.into_iter().collect(),
-            overrides: Vec::new(),
-            can_wait: true,
-            replaced: None,
-        }
+        Self { inputs: inputs.into_iter().collect(), can_wait: true, replaced: None }
     }
 
-    fn check<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<(), RuleError> {
+    pub(super) fn check<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<(), RuleError> {
         let check = |rule: &Rule| {
             if let Some((field, input)) = rule.inputs().find(|(_, it)| !self.inputs.contains(it)) {
                 return Err(Fault::new(field, input.missing_from("builder")));
@@ -143,13 +142,19 @@ impl Engine {
     pub(super) fn try_admit(&self, attributes: &impl Attributes) -> Result<Entry, Undecided> {
         // Read first, so that the processor looks up the plan meanwhile.
         let now = self.now();
-        if now >= self.sweeps_at.load(Relaxed) {
-            self.sweep(now);
-        }
         let plan = self.plans.get(attributes);
-        if now >= plan.steps.looks_at.load(Relaxed) {
-            sampling::look_at(&plan, attributes, &self.services, now);
+        if now >= self.sweeps_at.load(Relaxed) || now >= plan.steps.looks_at.load(Relaxed) {
+            return Err(Undecided { plan, now, so_far: SoFar::HasChores });
         }
+        Self::take_shortcut(plan, now, attributes)
+    }
+
+    #[inline(always)]
+    fn take_shortcut(
+        plan: Arc<Plan>,
+        now: Nanos,
+        attributes: &impl Attributes,
+    ) -> Result<Entry, Undecided> {
         let mut quota = None;
         let verdict = match &plan.steps.shortcut {
             Some(only) => {
@@ -159,21 +164,47 @@ impl Engine {
         };
         match verdict {
             Some((Verdict::Admit, _)) => Ok(Entry::started(plan, now, quota)),
-            Some((Verdict::Refuse(retry), key)) => {
-                Err(Undecided { plan, now, refusal: Some(Refusal::by(0, key, retry, quota)) })
-            }
-            _ => Err(Undecided { plan, now, refusal: None }),
+            Some((Verdict::Refuse(retry), key)) => Err(Undecided {
+                plan,
+                now,
+                so_far: SoFar::IsRefused(Refusal::by(0, key, retry, quota)),
+            }),
+            _ => Err(Undecided { plan, now, so_far: SoFar::NeedsChain }),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn decide_after_chores(
+        &self,
+        mut plan: Arc<Plan>,
+        now: Nanos,
+        attributes: &impl Attributes,
+    ) -> Result<Entry, Blocked> {
+        if now >= self.overrides_end_at.load(Relaxed) {
+            self.end_overrides(now);
+            plan = self.plans.get(attributes);
+        }
+        if now >= self.sweeps_at.load(Relaxed) {
+            self.sweep(now);
+        }
+        if now >= plan.steps.looks_at.load(Relaxed) {
+            sampling::look_at(&plan, attributes, &self.services, now);
+        }
+        Self::take_shortcut(plan, now, attributes)
+            .or_else(|undecided| self.decide(undecided, attributes))
     }
 
     #[inline(never)]
     pub(super) fn decide(
         &self,
-        Undecided { plan, now, refusal }: Undecided,
+        Undecided { plan, now, so_far }: Undecided,
         attributes: &impl Attributes,
     ) -> Result<Entry, Blocked> {
-        if let Some(refusal) = refusal {
-            return Err(Blocked::record(plan, refusal, now));
+        match so_far {
+            SoFar::HasChores => return self.decide_after_chores(plan, now, attributes),
+            SoFar::IsRefused(refusal) => return Err(Blocked::record(plan, refusal, now)),
+            SoFar::NeedsChain => {}
         }
         let cost = attributes.cost().into();
         let (steps, method, may_wait) = (&*plan.steps, attributes.method(), attributes.may_wait());
@@ -263,7 +294,6 @@ impl Engine {
     /// requests, and no request does much of the work.
     #[cold]
     fn sweep(&self, now: Nanos) {
-        self.end_overrides(now);
         let Some(mut turn) = self.sweep_turn.try_lock() else { return };
         let set = self.plans.rules();
         let tables = set.rules.len() + set.removed.len();
@@ -293,74 +323,6 @@ impl Engine {
             }
             turn.not_due += 1;
         }
-    }
-
-    /// The version of the rules that would follow the present one. Overrides that don't fit it are told why.
-    pub(super) fn compile(
-        &self,
-        provided: &Provided,
-        rules: Rules,
-        overrides: &mut [Override],
-    ) -> Result<RuleSet, RuleError> {
-        let (old, clock) = (self.plans.rules(), &self.plans.clock);
-        let compile = |rules: Rules| {
-            provided.check(rules.iter()).and_then(|()| old.next(rules, &self.services, clock))
-        };
-        Ok(overrides::apply(compile(rules)?, overrides, |rules| compile(rules.checked()?)))
-    }
-
-    /// Ends the overrides whose time is up. It leaves them to a later request while a reload is under way.
-    pub(super) fn end_overrides(&self, now: Nanos) {
-        let is_due = now >= self.overrides_end_at.load(Relaxed);
-        let Some(mut provided) = is_due.then(|| self.provided.try_lock()).flatten() else { return };
-        let ended: Vec<_> = provided.overrides.extract_if(.., |it| it.until <= now).collect();
-        let result = self.install(provided, self.plans.rules().loaded());
-        for Override { rule, .. } in ended.into_iter().filter(|_| result.is_ok()) {
-            self.services.events.emit(&Event::OverrideEnded { rule: rule.into() });
-        }
-    }
-
-    /// Returns the rules that were in force before, and those that are now.
-    pub(super) fn install(
-        &self,
-        mut provided: MutexGuard<'_, Provided>,
-        rules: Rules,
-    ) -> Result<[Arc<RuleSet>; 2], RuleError> {
-        let mut overrides = provided.overrides.clone();
-        self.overrides_end_at
-            .store(overrides.iter().map(|it| it.until).min().unwrap_or(Nanos::MAX), Relaxed);
-        let (old, new) =
-            (self.plans.rules(), Arc::new(self.compile(&provided, rules, &mut overrides)?));
-        let before: HashMap<_, _> = old.with_tables().map(|it| (it.state.rank, it)).collect();
-        for active in &new.rules {
-            if let Some(before) = before.get(&active.state.rank) {
-                before.gate.hand_over(&*active.gate, self.now());
-                *active.state.latest.lock() =
-                    Some((Arc::downgrade(&active.gate), active.selector.limit));
-                before.is_replaced.raise();
-            }
-        }
-        #[cfg(feature = "state")]
-        self.state_file.as_ref().inspect(|file| file.follow(&new));
-        self.plans.set_rules(new.clone());
-
-        let kept: HashSet<_> = new.with_tables().map(|active| active.state.rank).collect();
-        let dropped = before.iter().filter(|(rank, _)| !kept.contains(rank));
-        dropped.for_each(|(_, active)| _ = active.gate.clear(usize::MAX));
-        for (removed, _) in new.removed.iter().take_while(|_| self.services.budget.is_wanted()) {
-            removed.gate.clear(usize::MAX);
-        }
-        self.sweeps_at.store(0, Relaxed);
-        let dormant = overrides::describe_dormant(&overrides);
-        (provided.replaced, provided.overrides) = (Some(old.clone()), overrides);
-        drop(provided);
-        match dormant {
-            Some(message) => {
-                self.services.events.set_note(DiagnosticKind::OverrideNotApplied, message)
-            }
-            None => self.services.events.clear_note(DiagnosticKind::OverrideNotApplied),
-        }
-        Ok([old, new])
     }
 
     /// Refuses, now and in later reloads, the rules that make a request wait.

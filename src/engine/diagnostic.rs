@@ -27,6 +27,8 @@ pub enum DiagnosticKind {
     OverrideNotApplied,
     /// Redis is away, and cluster rules are decided locally.
     StoreUnreachable,
+    /// Redis answers, but operators' actions can't be read from it, so this replica does not follow them.
+    ActionsNotFollowed,
     /// Redis has evicted keys for lack of memory, so clients may have got their limits again.
     StoreEvicts,
     /// Two engines with one store have unnamed cluster rules that share a limit.

@@ -83,6 +83,8 @@ pub struct RuleChange {
     /// The new rule in words, unless the rule is gone. The words are the same if only a detail has
     /// changed, such as a listed value.
     pub after: Option<String>,
+    /// Whether the rule was there before, and yet does not keep its counts.
+    pub starts_afresh: bool,
 }
 
 /// A change of a breaker's state.

@@ -205,7 +205,7 @@ impl<C: Control> Upkeep for ControlGate<C> {
     fn survey(&self, now: Nanos, each: &mut dyn FnMut(Use)) {
         let (claim, request) =
             (Claim::new(COMMON_KEY, self.limit, 0, 0), Request::new(now, NO_RESOURCE));
-        self.table.look_at_all(&self.control, now, |visit| {
+        self.table.look_at_all(&self.control, now, |_, visit| {
             let mut locked = self.locked(&claim, &request, visit);
             self.assume_limit(&mut locked, None, false);
             let Locked { allowance, cx, .. } = &mut locked;
@@ -215,6 +215,14 @@ impl<C: Control> Upkeep for ControlGate<C> {
                 excess: allowance.extension_mut::<Excess>().map_or(0, |it| it.total(cx.now)),
             });
         });
+    }
+
+    fn for_each_hold(&self, now: Nanos, each: &mut dyn FnMut(u64, Nanos)) {
+        let mut holds = Vec::new();
+        self.table.look_at_all(&self.control, now, |key, visit| {
+            holds.extend(Some((key, visit.allowance.held_until())).filter(|it| now < it.1))
+        });
+        holds.into_iter().for_each(|(key, until)| each(key, until));
     }
 
     fn census(&self) -> Option<(u64, u64)> {

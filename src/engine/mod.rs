@@ -21,6 +21,7 @@ mod gate_queue;
 mod gate_upkeep;
 mod hasher;
 mod inherit;
+mod install;
 mod late;
 mod matcher;
 #[cfg(feature = "dashboard")]
@@ -79,5 +80,5 @@ pub use state::StateError;
 pub use status::RuleStatus;
 #[cfg(feature = "dashboard")]
 pub(crate) use {
-    cluster::Channel, operations::WeakSentinel, overrides::Override, timeline::TimelineEntry,
+    active::Generation, cluster::Channel, operations::WeakSentinel, timeline::TimelineEntry,
 };

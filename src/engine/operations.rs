@@ -4,17 +4,17 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
+use super::active::Generation;
 use super::cluster::Channel;
 use super::core::Engine;
 use super::matcher::Paths;
-use super::overrides::Override;
 use super::reload::changes;
 use super::rule_set::Effect;
 use super::timeline::TimelineEntry;
 use super::{AllowanceError, AllowanceHandle, Client, Event, RuleChange, RuleStatus, Sentinel};
-use crate::clock::{Clock, Nanos};
+use crate::clock::{Clock, Nanos, nanos};
 use crate::control::Change;
-use crate::rule::{Pattern, Route, Rule, RuleError};
+use crate::rule::{Override, Pattern, Route, Rule, RuleError};
 use crate::store::ClientName;
 use crate::window::Bucket;
 
@@ -95,9 +95,13 @@ impl Sentinel {
         self.0.plans.resources.get(name).is_some()
     }
 
-    /// The rule in force of this name, and [for how long](super::active::ActiveRule::memory) it remembers a key.
-    pub(crate) fn rule(&self, name: &str) -> Result<(Rule, Nanos), AllowanceError> {
-        self.0.plans.rules().find(name).map(|active| (active.rule.clone(), active.memory()))
+    /// The rule in force of this name.
+    pub(crate) fn rule(&self, name: &str) -> Result<Rule, AllowanceError> {
+        self.0.plans.rules().find(name).map(|active| active.rule.clone())
+    }
+
+    pub(crate) fn generation_of(&self, rule: &str) -> Option<Generation> {
+        self.0.plans.rules().named(rule).map(|active| active.generation())
     }
 
     /// The names of the rules that can apply to a resource's requests.
@@ -123,14 +127,15 @@ impl Sentinel {
             .map_or_else(Vec::new, |active| active.clients(self.0.now()))
     }
 
-    /// Says what these overrides would change, and tells those that would not fit why.
+    /// What these overrides would change, and the same with the problems of those that would not fit.
     pub(crate) fn try_overrides(
         &self,
-        overrides: &mut [Override],
-    ) -> Result<Vec<RuleChange>, RuleError> {
+        overrides: Vec<Override>,
+    ) -> Result<(Vec<RuleChange>, Vec<Override>), RuleError> {
         let provided = self.0.provided.lock();
         let old = self.0.plans.rules();
-        Ok(changes(&old, &self.0.compile(&provided, old.loaded(), overrides)?))
+        let new = self.0.compile(&provided, old.loaded(), overrides)?;
+        Ok((changes(&old, &new), new.overrides))
     }
 
     /// Puts the overrides in force that an earlier process has kept.
@@ -143,9 +148,9 @@ impl Sentinel {
     }
 
     pub(crate) fn set_overrides(&self, overrides: Vec<Override>) {
-        let mut provided = self.0.provided.lock();
-        provided.overrides = overrides;
-        if let Err(error) = self.0.install(provided, self.0.plans.rules().loaded()) {
+        let provided = self.0.provided.lock();
+        if let Err(error) = self.0.install(provided, self.0.plans.rules().loaded(), Some(overrides))
+        {
             self.reload_failed(&error);
         }
     }
@@ -153,7 +158,7 @@ impl Sentinel {
     /// The overrides that have not ended, each with any reason why it does not fit.
     pub(crate) fn overrides(&self) -> Vec<Override> {
         self.0.end_overrides(self.0.now());
-        self.0.provided.lock().overrides.clone()
+        self.0.plans.rules().overrides.clone()
     }
 }
 
@@ -168,7 +173,12 @@ impl AllowanceHandle {
         if let Some((active, client)) =
             self.sentinel.0.plans.rules().named(&self.rule).zip(self.client)
         {
-            active.state.pending.add(client, change, until, self.sentinel.0.now());
+            active.state.pending.add(
+                client,
+                change,
+                until,
+                (self.sentinel.0.now(), nanos(active.rule.memory())),
+            );
         }
     }
 }

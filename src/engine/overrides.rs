@@ -1,24 +1,7 @@
-//! Operators' edits, which lie on top of whatever rules are loaded.
-
-use std::sync::Arc;
+//! Laying operators' overrides on the rules that are loaded.
 
 use super::rule_set::RuleSet;
-use crate::clock::Nanos;
-use crate::rule::{Rule, RuleError, Rules};
-
-/// Makes a rule from the one of its name, if there is any. It is given the rule's position, for its errors.
-pub(crate) type Edit = Arc<dyn Fn(Option<&Rule>, usize) -> Result<Rule, String> + Send + Sync>;
-
-#[derive(Clone)]
-pub(crate) struct Override {
-    #[cfg_attr(not(feature = "dashboard"), expect(dead_code))]
-    pub(crate) id: u64,
-    pub(crate) rule: String,
-    pub(crate) until: Nanos,
-    pub(crate) edit: Edit,
-    /// Why it does not fit the rules that are loaded, if it does not.
-    pub(crate) problem: Option<String>,
-}
+use crate::rule::{Override, RuleError, Rules};
 
 /// Makes all the edits that fit. One that does not must never keep a reload from taking effect.
 pub(super) fn apply(
@@ -58,9 +41,10 @@ pub(super) fn apply(
     plain
 }
 
+/// It leaves out the problem, which may quote a value of a key.
 pub(super) fn describe_dormant(overrides: &[Override]) -> Option<String> {
-    let (rule, problem) = overrides.iter().find_map(|it| Some((&it.rule, it.problem.as_ref()?)))?;
+    let rule = &overrides.iter().find(|it| it.problem.is_some())?.rule;
     Some(format!(
-        "The override of {rule:?} does not fit the rules that are loaded, and has no effect for now: {problem}"
+        "An override of {rule:?} does not fit the rules that are loaded, and has no effect for now. The console tells operators why."
     ))
 }

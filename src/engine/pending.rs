@@ -31,11 +31,25 @@ impl PendingChanges {
     }
 
     #[cfg(feature = "dashboard")]
-    pub(super) fn add(&self, client: u128, change: Change, until: Nanos, now: Nanos) {
+    pub(super) fn add(
+        &self,
+        client: u128,
+        change: Change,
+        until: Nanos,
+        (now, memory): (Nanos, Nanos),
+    ) {
         self.edit(now, |by_client| {
             let (changes, last) = by_client.entry(client).or_default();
+            let ends_holds = matches!(change, Change::Release | Change::Reset);
+            // A hold that was never made here leaves only what the rule itself remembers.
+            if ends_holds
+                && changes.extract_if(.., |it| matches!(it, Change::Hold { .. })).count() > 0
+            {
+                *last = until.min(now.saturating_add(memory));
+            } else {
+                *last = until.max(*last);
+            }
             changes.push(change);
-            *last = until.max(*last);
         });
     }
 

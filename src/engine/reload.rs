@@ -24,7 +24,9 @@ pub(super) fn changes(old: &RuleSet, new: &RuleSet) -> Vec<RuleChange> {
         new.rules.iter().filter(|it| old.named(&it.name).is_none_or(|old| old.rule != it.rule));
     let change = |active: &std::sync::Arc<ActiveRule>| {
         let [before, after] = [old, new].map(|set| set.named(&active.name).map(|it| describe(it)));
-        RuleChange { rule: active.name.clone(), before, after }
+        let both = old.named(&active.name).zip(new.named(&active.name));
+        let starts_afresh = both.is_some_and(|(old, new)| old.generation() != new.generation());
+        RuleChange { rule: active.name.clone(), before, after, starts_afresh }
     };
     changed.chain(removed).take(MAX_CHANGES).map(change).collect()
 }
@@ -59,7 +61,7 @@ impl Sentinel {
     /// Reloads, and leaves it to the caller to report a failure.
     pub(crate) fn try_reload(&self, rules: impl IntoRules) -> Result<(), RuleError> {
         let rules = rules.into_rules()?;
-        let [old, new] = self.0.install(self.0.provided.lock(), rules)?;
+        let [old, new] = self.0.install(self.0.provided.lock(), rules, None)?;
         self.clear_note(DiagnosticKind::ReloadFailed);
         self.0
             .services

@@ -13,8 +13,10 @@ use super::matcher::Matcher;
 use super::rule_state::{Flag, RuleState};
 use super::selector::Selector;
 use super::setup::Setup;
-use crate::clock::{Clock, Nanos};
-use crate::rule::{Fault, Identity, KeyValue, Pattern, Rule, RuleError, Rules, Segment, Tail};
+use crate::clock::{Clock, Nanos, nanos};
+use crate::rule::{
+    Fault, Identity, KeyValue, Override, Pattern, Rule, RuleError, Rules, Segment, Tail,
+};
 use crate::store::Budget;
 
 /// A request holds a lock, and a stack frame, for each of its rules.
@@ -58,6 +60,8 @@ pub(super) struct RuleSet {
     pub(super) exempt: Vec<String>,
     /// The rules as they were loaded, if operators' overrides lie on top of them.
     pub(super) base: Option<Rules>,
+    /// In the order in which they apply, with those that don't fit.
+    pub(super) overrides: Vec<Override>,
     /// The numbers that any rule has as its cost.
     pub(super) costs: Arc<foldhash::HashSet<String>>,
     pub(super) matcher: Matcher,
@@ -154,7 +158,7 @@ impl RuleSet {
 
     /// The rules in force and then those removed before, as they would be kept if removed now.
     fn if_removed(&self, now: Nanos) -> Vec<(&Arc<ActiveRule>, Nanos)> {
-        let until = |it: &ActiveRule| now + it.memory();
+        let until = |it: &ActiveRule| now + nanos(it.rule.memory());
         let removed = self.removed.iter().map(|(rule, until)| (rule, *until));
         let in_force = self.rules.iter().map(|rule| (rule, until(rule)));
         in_force.chain(removed.filter(|(_, until)| now < *until)).collect()

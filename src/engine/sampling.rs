@@ -13,7 +13,7 @@ use super::permits::Claim;
 use super::plan::{Plan, StepRule};
 use super::rule_set::Services;
 use super::selector::Subject;
-use crate::clock::{Nanos, SECOND};
+use crate::clock::{Nanos, SECOND, nanos};
 use crate::control::{BreakerState, Status};
 use crate::rule::{KeyValue, Label};
 use crate::store::{Budget, ClientName};
@@ -33,8 +33,6 @@ pub(super) fn fullness(status: &Status, now: Nanos) -> f32 {
 }
 
 /// Looks at who has sent a request, before that is decided.
-#[cold]
-#[inline(never)]
 pub(super) fn look_at(plan: &Plan, attributes: &impl Attributes, services: &Services, now: Nanos) {
     let steps = &*plan.steps;
     let due_at = |sampled_until: Nanos| sampled_until.saturating_sub(BURST * SAMPLE_EVERY);
@@ -101,5 +99,11 @@ fn note(
     // Clients of whom nothing is known, as under a breaker, take turns.
     let fullness = fullness(&status, now).max(f32::EPSILON);
     counts.most_refused.lock().name(claim.key, &name);
-    active.state.fullest.lock().offer(claim.key, fullness, (now, active.memory()), budget, &name);
+    active.state.fullest.lock().offer(
+        claim.key,
+        fullness,
+        (now, nanos(active.rule.memory())),
+        budget,
+        &name,
+    );
 }

@@ -28,6 +28,9 @@ pub(super) trait Upkeep: Send + Sync {
     /// Shows what each key in the table has used.
     fn survey(&self, now: Nanos, each: &mut dyn FnMut(Use));
 
+    /// Shows each key that is held, and until when.
+    fn for_each_hold(&self, now: Nanos, each: &mut dyn FnMut(u64, Nanos));
+
     /// The number of keys, and how often one had no room, if the rule has a key.
     fn census(&self) -> Option<(u64, u64)>;
 

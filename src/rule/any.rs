@@ -184,6 +184,15 @@ impl Rule {
         keys.chain(numbers.map(|(field, name)| (field, Input::Number(name.to_owned()))))
     }
 
+    /// For how long what a key has done can bear on it. Slots and open breakers are taken to last an hour.
+    pub(crate) fn memory(&self) -> Duration {
+        let limit = self.limit();
+        limit
+            .and_then(LimitSpec::memory)
+            .max(limit.and_then(|it| it.lock_out))
+            .unwrap_or(Duration::from_secs(3600))
+    }
+
     /// The named number that is a request's cost.
     pub(crate) fn cost(&self) -> Option<&str> {
         self.limit()?.cost.as_deref()

@@ -289,14 +289,15 @@ impl<S: State> Table<S> {
         &self,
         policy: &impl Policy<State = S>,
         now: Nanos,
-        mut work: impl FnMut(Visit<'_, S>),
+        mut work: impl FnMut(u64, Visit<'_, S>),
     ) {
         for mut leaf in self.tree.leaves() {
             leaf.shard.recall_loans(policy);
             for at in 0..leaf.shard.slots.len() {
-                if leaf.shard.slots[at].0 != shard::FREE {
+                let key = leaf.shard.slots[at].0;
+                if key != shard::FREE {
                     let mut found = Found { table: self, leaf, at };
-                    found.visit(now, &mut work);
+                    found.visit(now, |visit| work(key, visit));
                     leaf = found.leaf;
                 }
             }

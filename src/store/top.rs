@@ -27,21 +27,31 @@ pub(crate) struct ClientName {
 /// place if nothing is left. So a key with over one refusal in 32 stays, whatever else comes.
 #[derive(Default)]
 pub(crate) struct MostRefused {
-    keys: Vec<u64>,
+    /// A byte of each key, so that eight are compared at once.
+    tags: [[u8; 32]; MOST_REFUSED / 32],
     entries: Vec<Refused>,
     next_worn: usize,
 }
 
 struct Refused {
+    key: u64,
     weight: u32,
     minute: u64,
     /// By the minute's number, modulo their count.
     counts: [u32; MINUTES],
-    name: Option<ClientName>,
+    name: Option<Box<ClientName>>,
 }
 
 impl Refused {
+    #[inline]
     fn move_to(&mut self, minute: u64) {
+        if self.minute < minute {
+            self.age(minute);
+        }
+    }
+
+    #[cold]
+    fn age(&mut self, minute: u64) {
         self.minute = self.minute.max(minute.saturating_sub(MINUTES as u64));
         while self.minute < minute {
             self.minute += 1;
@@ -55,7 +65,31 @@ impl Refused {
     }
 }
 
+fn tag(key: u64) -> u8 {
+    (key >> 8) as u8
+}
+
 impl MostRefused {
+    #[inline]
+    fn find(&self, key: u64) -> Option<usize> {
+        const ONES: u64 = u64::MAX / 255;
+        let words =
+            self.tags.as_flattened().as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes));
+        for (word, tags) in words.enumerate() {
+            // The high bit of each byte that is the key's tag, and now and then of another.
+            let differences = tags ^ (ONES * u64::from(tag(key)));
+            let mut candidates = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+            while candidates != 0 {
+                let at = 8 * word + candidates.trailing_zeros() as usize / 8;
+                if self.entries.get(at).is_some_and(|entry| entry.key == key) {
+                    return Some(at);
+                }
+                candidates &= candidates - 1;
+            }
+        }
+        None
+    }
+
     /// `find_name` is asked only for a key that gets a free place, so that a flood stays cheap.
     #[inline]
     pub(crate) fn add(
@@ -65,7 +99,7 @@ impl MostRefused {
         find_name: impl FnOnce() -> Option<ClientName>,
     ) {
         let minute = now / MINUTE;
-        let found = self.keys.iter().position(|it| *it == key);
+        let found = self.find(key);
         let Some(at) = found.or_else(|| self.make_room(key, minute, find_name)) else { return };
         let entry = &mut self.entries[at];
         entry.move_to(minute);
@@ -79,11 +113,17 @@ impl MostRefused {
         minute: u64,
         find_name: impl FnOnce() -> Option<ClientName>,
     ) -> Option<usize> {
-        let new = |name| Refused { weight: 0, minute, counts: [0; MINUTES], name };
-        if self.keys.len() < MOST_REFUSED {
-            self.keys.push(key);
+        let new = |name: Option<ClientName>| Refused {
+            key,
+            weight: 0,
+            minute,
+            counts: [0; MINUTES],
+            name: name.map(Box::new),
+        };
+        if self.entries.len() < MOST_REFUSED {
+            self.tags.as_flattened_mut()[self.entries.len()] = tag(key);
             self.entries.push(new(find_name()));
-            return Some(self.keys.len() - 1);
+            return Some(self.entries.len() - 1);
         }
         self.next_worn = (self.next_worn + 1) % MOST_REFUSED;
         let worn = &mut self.entries[self.next_worn];
@@ -93,14 +133,14 @@ impl MostRefused {
             return None;
         }
         *worn = new((worn.total() == 0).then(find_name).flatten());
-        self.keys[self.next_worn] = key;
+        self.tags.as_flattened_mut()[self.next_worn] = tag(key);
         Some(self.next_worn)
     }
 
     /// Names the key, if it is on the list.
     pub(crate) fn name(&mut self, key: u64, name: impl FnOnce() -> ClientName) {
-        if let Some(at) = self.keys.iter().position(|it| *it == key) {
-            self.entries[at].name.get_or_insert_with(name);
+        if let Some(at) = self.find(key) {
+            self.entries[at].name.get_or_insert_with(|| name().into());
         }
     }
 
@@ -109,9 +149,9 @@ impl MostRefused {
         &mut self,
         now: Nanos,
     ) -> impl Iterator<Item = (u64, u64, Option<&ClientName>)> {
-        self.keys.iter().zip(&mut self.entries).map(move |(key, entry)| {
+        self.entries.iter_mut().map(move |entry| {
             entry.move_to(now / MINUTE);
-            (*key, entry.total().into(), entry.name.as_ref())
+            (entry.key, entry.total().into(), entry.name.as_deref())
         })
     }
 }

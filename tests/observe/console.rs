@@ -108,6 +108,10 @@ async fn a_client_is_looked_up_held_released_and_reset_and_each_is_undone() {
         assert_eq!(console.error("undo", json!({ "id": done["undo"] })).await.0, 409);
     }
     assert_eq!(engine.admitted("bob", 9), 2);
+
+    let reset = console.post("allowance", action("reset", "bob")).await;
+    engine.clock.advance(60 * SECOND);
+    assert_eq!(console.error("undo", json!({ "id": reset["undo"] })).await.0, 409);
 }
 
 #[tokio::test]
@@ -229,4 +233,19 @@ async fn without_redis_the_state_file_keeps_it_all_and_repeats_nothing() {
 
     clock.advance(1800 * SECOND);
     assert_eq!(start().1.admitted("carol", 9), 5);
+}
+
+#[tokio::test]
+async fn undoing_a_reset_brings_back_the_use_of_every_kind_of_rate() {
+    let hourly = Limit::per_hour(3);
+    for limit in [hourly.clone().burst(3), hourly.pace(SECOND), Limit::per_calendar_month(3)] {
+        let engine = Engine::new(limit.by(Key::named("user")).name("login"));
+        let console = engine.console();
+        engine.admitted("bob", 2);
+        for user in ["bob", "carol"] {
+            let before = console.post("allowance", action("peek", user)).await;
+            console.undo(&console.post("allowance", action("reset", user)).await).await;
+            assert_eq!(console.post("allowance", action("peek", user)).await, before);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Consoles on several replicas, with a real Redis.
 
 use serde_json::{Value, json};
-use tower_sentinel::{Breaker, Key, Limit, RedisStore, Rules, Sentinel};
+use tower_sentinel::{Breaker, DiagnosticKind, Key, Limit, RedisStore, Rules, Sentinel};
 
 use crate::redis_server::Server;
 use crate::support::{Console, column, eventually};
@@ -188,6 +188,12 @@ async fn without_redis_a_replica_shows_itself_keeps_its_overrides_and_gives_them
     let body = |rate| json!({ "rule": "local", "set": { "rate": rate } });
     on_a.post("override", body("2/hour")).await;
 
+    on_a.post(
+        "allowance",
+        json!({ "rule": "shared", "key": SECRET, "action": "hold", "time": "1h" }),
+    )
+    .await;
+
     redis.stop();
     eventually(async || on_a.get("snapshot").await["fleet_error"].is_string(), true).await;
     assert_eq!(on_a.get("snapshot").await["replicas"].as_array().unwrap().len(), 1);
@@ -200,6 +206,43 @@ async fn without_redis_a_replica_shows_itself_keeps_its_overrides_and_gives_them
     eventually(async || late.rule_status()[0].description.clone(), "2/h by key:user").await;
     eventually(async || console.get("snapshot").await["replicas"].as_array().unwrap().len(), 3)
         .await;
+    eventually(async || late.allowance("shared").key(SECRET).peek().await.unwrap().remaining, 0)
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_action_on_an_emptied_redis_is_joined_with_those_that_other_replicas_remember() {
+    let (redis, elsewhere) = (Server::new(), Server::new());
+    let ([(a, on_a)], [(_, on_b)]) = (replicas(&redis).await, replicas(&elsewhere).await);
+    on_a.post("override", json!({ "rule": "local", "set": { "rate": "2/hour" } })).await;
+    on_b.post("override", json!({ "rule": "pay", "set": { "shadow": true } })).await;
+    elsewhere.run::<()>(&format!(
+        "MIGRATE 127.0.0.1 {} test:v1:console 0 5000 COPY REPLACE",
+        redis.port
+    ));
+
+    eventually(async || a.rule_status()[3].shadow, true).await;
+    let [(_, late)] = replicas(&redis).await;
+    eventually(
+        async || column(&late.get("snapshot").await["overrides"], "rule"),
+        json!(["local", "pay"]),
+    )
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_acl_that_keeps_actions_from_a_replica_is_reported() {
+    let redis = Server::new();
+    let [(sentinel, _console)] = replicas(&redis).await;
+    for (rule, is_reported) in [("-hget", true), ("+hget", false)] {
+        redis.run::<()>(&format!("ACL SETUSER default {rule}"));
+        let found = async || {
+            sentinel.diagnostics().iter().any(|it| it.kind == DiagnosticKind::ActionsNotFollowed)
+        };
+        eventually(found, is_reported).await;
+    }
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tower_sentinel::{Breaker, DiagnosticKind, Key, Limit, Rules, RulesBuilder};
 
-use crate::support::{Console, Engine, SECOND, column};
+use crate::support::{Console, Engine, SECOND, ask, column, get};
 
 fn rules(amount: u64) -> RulesBuilder {
     let limit = Limit::per_hour(amount).by(Key::named("user")).name("rule");
@@ -68,6 +68,14 @@ async fn overrides_stack_and_each_is_undone_or_removed() {
     console.undo(&second).await;
     assert_eq!(engine.admitted("c", 9), 3);
 
+    assert_eq!(
+        console.send("DELETE", "override?rule=rule&dry-run=true", &Value::Null).await.status,
+        400
+    );
+    assert_eq!(
+        console.send("DELETE", "override?rule=rule", &json!({ "dry_run": true })).await.status,
+        400
+    );
     let removed = console.send("DELETE", "override?rule=rule", &Value::Null).await.json();
     assert_eq!(engine.admitted("d", 9), 2);
     assert_eq!(console.send("DELETE", "override?rule=rule", &Value::Null).await.status, 404);
@@ -147,6 +155,7 @@ async fn credentials_are_neither_stored_nor_exported() {
         "{error}"
     );
 
+    assert_eq!(console.error("override", set(json!({ "by": "key:user" }))).await.0, 400);
     console.post("override", set(json!({ "rate": "3/hour" }))).await;
     let exported = export(&console).await;
     assert!(exported.contains("3/h") && !exported.contains("hunter2"), "{exported}");
@@ -168,4 +177,32 @@ async fn an_override_that_no_longer_fits_waits_and_stops_no_reload() {
     }
     engine.sentinel.reload(rules(1)).unwrap();
     assert_eq!((engine.admitted("bob", 9), is_reported()), (4, false));
+}
+
+#[tokio::test]
+async fn a_hold_outlasts_an_override_that_makes_the_rule_count_in_another_way() {
+    let engine = Engine::new(rules(2));
+    let console = engine.console();
+    console
+        .post("allowance", json!({ "rule": "rule", "key": "bob", "action": "hold", "time": "1h" }))
+        .await;
+    for fields in [json!({ "burst": 5 }), json!({ "rate": null, "burst": null, "in_flight": 3 })] {
+        console.post("override", set(fields)).await;
+        assert_eq!((engine.admitted("bob", 1), engine.admitted("carol", 1)), (0, 1));
+    }
+}
+
+#[tokio::test]
+async fn only_operators_learn_why_an_override_does_not_fit() {
+    let engine = Engine::new(rules(2));
+    let console = engine.console();
+    console
+        .post("override", set(json!({ "tier": { "amount": 9, "values": ["bob@corp.test"] } })))
+        .await;
+    engine.sentinel.reload(Limit::per_hour(2).by(Key::ClientIp).name("rule")).unwrap();
+    assert!(
+        console.get("snapshot").await["overrides"][0]["problem"].as_str().unwrap().contains("bob@")
+    );
+    let public = ask(&console.0, get("/api/snapshot")).await.text;
+    assert!(public.contains("OverrideNotApplied") && !public.contains("bob@"));
 }

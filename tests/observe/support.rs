@@ -84,8 +84,11 @@ impl Console {
             .method(method)
             .uri(format!("/api/{path}"))
             .header("x-operator", "ann");
-        let request =
-            request.header("content-type", "application/json").body(body.to_string().into());
+        let request = request.header("content-type", "application/json").body(if body.is_null() {
+            Body::empty()
+        } else {
+            body.to_string().into()
+        });
         ask(&self.0, request.unwrap()).await
     }
 

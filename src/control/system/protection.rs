@@ -169,7 +169,7 @@ impl<G: Gauge> Control for System<G> {
         slot: &mut Allowance<Self::State>,
         cx: &mut Context<'_>,
     ) -> Option<(u64, Nanos)> {
-        let state = slot.get_or_insert_default();
+        let state = slot.as_ref().filter(|_| !G::NEEDS_ALL_CALLS)?;
         state.limiter.lend(self.gauge.bounds(state.signal > self.threshold), cx.now)
     }
 

@@ -48,15 +48,21 @@ function announce(text, undoId, tone = "good") {
 function changeAllowance(target, action, time) {
   const send = (dry_run) => ask("allowance", { method: "POST", body: { ...target, action, time, dry_run } });
   const [title, after] = {
-    hold: [`Hold for ${time}?`, `every request is refused for ${time}`],
+    hold: [`Hold for ${time}?`, shown.rule?.shadow ? "nothing is refused while the rule is in shadow mode" : `every request is refused for ${time}`],
     reset: ["Reset?", "nothing is used, any hold ends, and a breaker closes"],
     release: ["Release?", "any hold ends, and what is used stays used"],
   }[action];
+  const finality = (it) => ["Undo", !it.can_be_undone && "not possible for this action"];
   const client = (it) => it.client && (it.key || `#${it.client.slice(-8)}`);
-  return attempt(() => propose(send, (it) => [title, [["Rule", it.rule], ["Client", client(it)], ["Now", describeAllowance(it)], ["After", after]]]));
+  return attempt(() => propose(send, (it) => [title, [["Rule", it.rule], ["Client", client(it)], ["Now", describeAllowance(it)], ["After", after], finality(it)]]));
 }
 
-const ruleRows = (it) => [["Rule", it.rule], ["Now", it.before], ["After", it.after ?? (it.before && "the rule is gone")]];
+const ruleRows = (it) => [
+  ["Rule", it.rule],
+  ["Now", it.before],
+  ["After", it.after ?? (it.before && "the rule is gone")],
+  ["Counts", it.starts_afresh && "start afresh"],
+];
 
 function setOverride(rule, set, time) {
   const send = (dry_run) => ask("override", { method: "POST", body: { rule, set, time, dry_run } });

@@ -6,6 +6,7 @@ const DIAGNOSTIC_KINDS = {
   OverrideNotApplied: ["Override has no effect", "bad"],
   StateNotSaved: ["State not saved", "bad"],
   StoreUnreachable: ["Redis unreachable", "bad"],
+  ActionsNotFollowed: ["Actions not followed", "bad"],
   StoreEvicts: ["Redis evicts keys", "bad"],
   QuotaShared: ["Limit shared", "bad"],
   CannotWait: ["Cannot wait", "bad"],
@@ -46,6 +47,7 @@ function alertsOf(snapshot) {
   const all = [
     ...diagnostics.filter(([, tone]) => tone === "bad"),
     open && [`${plural(open, "breaker")} open`, "bad", showRules("open")],
+    view.replica !== null && !snapshot.replicas.includes(view.replica) && ["That replica has gone", "warn", () => choose({ replica: null })],
     silent && [`${plural(silent, "replica")} not answering`, "warn", () => goTo($("#cluster"))],
     snapshot.fleet_error && ["Showing this replica only", "warn", () => goTo($("#cluster"))],
     refusing && [`${plural(refusing, "rule")} refusing`, "warn", showRules("refusing")],

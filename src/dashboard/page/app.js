@@ -184,7 +184,10 @@ addEventListener("keydown", (event) => {
     $("[name=filter]").focus();
   }
 });
-addEventListener("hashchange", readAddress);
+addEventListener("hashchange", () => {
+  [review, editor].forEach((dialog) => dialog.close());
+  readAddress();
+});
 document.addEventListener("visibilitychange", () => {
   if (document.hidden || paused) return;
   refresh();

@@ -37,7 +37,8 @@ async function refreshClients() {
   if (!asked.rule?.by.length) return;
   const answer = await ask("clients", { query: { rule: asked.name, replica: view.replica } }).catch((error) => error);
   if (asked !== shown) return;
-  writeIfAny($("#clients > .note"), answer instanceof Error && `These figures are not current. ${answer.message}`);
+  const live = `The page is paused, but clients can't be. These figures are from ${clockTime(Date.now())}.`;
+  writeIfAny($("#clients > .note"), answer instanceof Error ? `These figures are not current. ${answer.message}` : paused && live);
   if (!(answer instanceof Error)) showClients(answer);
   if (paused || answer instanceof SignedOut) return;
   // Reading a large table takes the service a while, so it is asked less often.
@@ -98,8 +99,8 @@ function showRule(snapshot) {
 
 function afterAction() {
   if (chosenClient && drawer.open) lookUp(chosenClient);
-  refreshClients();
-  if (!paused) refresh();
+  // Its effect is to be seen.
+  setPaused(false);
 }
 
 $("#rule .head").append(instantiate("rules").firstElementChild);
