@@ -84,7 +84,7 @@ impl ActiveRule {
         sum
     }
 
-    /// `counter` is the one of `counts` for the rule's mode.
+    /// `counter` is the one of `counts` for the rule's mode. Says whether the client is listed, but has no name.
     #[inline]
     pub(super) fn count_refusal(
         &self,
@@ -92,13 +92,11 @@ impl ActiveRule {
         counter: &AtomicU64,
         key: u64,
         now: Nanos,
-    ) {
+    ) -> bool {
         counter.fetch_add(1, Relaxed);
         counts.refused_at.store(now + 1, Relaxed);
-        if self.rule.by().is_some() {
-            let name = || Some(self.state.fullest.lock().iter().find(|it| it.0 == key)?.1.clone());
-            counts.most_refused.lock().add(key, now, name);
-        }
+        let name = || Some(self.state.fullest.lock().iter().find(|it| it.0 == key)?.1.clone());
+        self.rule.by().is_some() && counts.most_refused.lock().add(key, now, name)
     }
 
     /// Makes the changes that have waited for this client to be found.

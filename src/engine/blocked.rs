@@ -32,7 +32,7 @@ use crate::stats::Observation;
 /// ```
 #[derive(Clone)]
 pub struct Blocked {
-    plan: Arc<Plan>,
+    pub(super) plan: Arc<Plan>,
     refusal: Refusal,
     at: Nanos,
 }

@@ -203,7 +203,11 @@ impl Engine {
     ) -> Result<Entry, Blocked> {
         match so_far {
             SoFar::HasChores => return self.decide_after_chores(plan, now, attributes),
-            SoFar::IsRefused(refusal) => return Err(Blocked::record(plan, refusal, now)),
+            SoFar::IsRefused(refusal) => {
+                let blocked = Blocked::record(plan, refusal, now);
+                sampling::name_refused(&blocked.plan, attributes, &self.services, now);
+                return Err(blocked);
+            }
             SoFar::NeedsChain => {}
         }
         let cost = attributes.cost().into();
@@ -235,7 +239,9 @@ impl Engine {
             ..Request::new(now, plan.resource_id())
         };
         let mut entry = Entry::undecided(plan, now);
-        entry.decide(&request, &claims)?;
+        let decided = entry.decide(&request, &claims);
+        sampling::name_refused(&entry.plan, attributes, &self.services, now);
+        decided?;
         if !key_values.is_empty() {
             entry.keep_key_values(key_values);
         }

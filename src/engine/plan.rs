@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::ThreadId;
 
 use foldhash::HashSet;
@@ -45,6 +45,9 @@ pub(super) struct Steps {
     /// From when a request is to show [who sent it](super::sampling), and what the samples so far have used up.
     pub(super) looks_at: AtomicU64,
     pub(super) sampled_until: AtomicU64,
+    /// The same for refusals: whether the last was of a client without a name, and what naming them has used up.
+    pub(super) lacks_name: AtomicBool,
+    pub(super) named_until: AtomicU64,
     /// In the order of locks.
     pub(super) list: Box<[Step]>,
     /// One for each step.
@@ -146,6 +149,8 @@ impl Steps {
             }
             .into(),
             sampled_until: 0.into(),
+            lacks_name: false.into(),
+            named_until: 0.into(),
             list: list.into(),
             rules: rules.into(),
             waits,
@@ -210,12 +215,15 @@ impl Plan {
     pub(super) fn report(&self, notices: &[(u16, Notice)], now: Nanos) {
         for &(step, notice) in notices {
             let StepRule { active, counts, .. } = &self.steps.rules[usize::from(step)];
-            match notice {
+            let lacks_name = match notice {
                 Notice::Refused(key) => active.count_refusal(counts, &counts.refused, key, now),
                 Notice::RefusedInShadow(key) => {
                     active.count_refusal(counts, &counts.refused_in_shadow, key, now)
                 }
-                _ => {}
+                _ => false,
+            };
+            if lacks_name {
+                self.steps.lacks_name.store(true, Relaxed);
             }
             active.report(notice, self.resource(), now);
         }

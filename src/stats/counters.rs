@@ -142,8 +142,10 @@ impl Sums {
     /// What has happened since `before`.
     pub(super) fn since(&self, before: &Self) -> (Counts, RtHistogram) {
         let gained = |at: usize| u64::from(self.counts[at].wrapping_sub(before.counts[at]));
-        let complete =
-            array::from_fn(|at| u64::from(self.ranges[at].wrapping_sub(before.ranges[at])));
+        let mut complete = [0; RANGES];
+        for ((gained, now), before) in complete.iter_mut().zip(&self.ranges).zip(&before.ranges) {
+            *gained = now.wrapping_sub(*before).into();
+        }
         let counts = Counts {
             pass: gained(PASS),
             block: gained(BLOCK),

@@ -1,4 +1,3 @@
-use std::array;
 use std::ops::Add;
 use std::time::Duration;
 
@@ -89,8 +88,9 @@ impl Default for RtHistogram {
 impl Add for RtHistogram {
     type Output = Self;
 
-    fn add(self, other: Self) -> Self {
-        Self(array::from_fn(|range| self.0[range].saturating_add(other.0[range])))
+    fn add(mut self, other: Self) -> Self {
+        self.0.iter_mut().zip(&other.0).for_each(|(sum, more)| *sum = sum.saturating_add(*more));
+        self
     }
 }
 
@@ -121,9 +121,11 @@ impl MinuteOfRts {
     pub(super) fn sum(&self, now: Nanos) -> RtHistogram {
         let live =
             self.0.iter().filter(|(number, _)| Self::step(now) < number + Self::STEPS as u32);
-        live.fold(RtHistogram::default(), |sum, (_, counts)| {
-            sum + RtHistogram(counts.map(u64::from))
-        })
+        let mut all = RtHistogram::default();
+        for (_, counts) in live {
+            all.0.iter_mut().zip(counts).for_each(|(sum, count)| *sum += u64::from(*count));
+        }
+        all
     }
 }
 

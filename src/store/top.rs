@@ -90,21 +90,25 @@ impl MostRefused {
         None
     }
 
-    /// `find_name` is asked only for a key that gets a free place, so that a flood stays cheap.
+    /// `find_name` is asked only for a key that gets a free place, so that a flood stays cheap. Says
+    /// whether the key still needs a name, which in a flood it does only once it has come again.
     #[inline]
     pub(crate) fn add(
         &mut self,
         key: u64,
         now: Nanos,
         find_name: impl FnOnce() -> Option<ClientName>,
-    ) {
-        let minute = now / MINUTE;
+    ) -> bool {
+        let (minute, is_crowded) = (now / MINUTE, self.entries.len() == MOST_REFUSED);
         let found = self.find(key);
-        let Some(at) = found.or_else(|| self.make_room(key, minute, find_name)) else { return };
+        let Some(at) = found.or_else(|| self.make_room(key, minute, find_name)) else {
+            return false;
+        };
         let entry = &mut self.entries[at];
         entry.move_to(minute);
         let count = &mut entry.counts[entry.minute as usize % MINUTES];
         (*count, entry.weight) = (count.saturating_add(1), entry.weight.saturating_add(1));
+        entry.name.is_none() && (found.is_some() || !is_crowded)
     }
 
     fn make_room(

@@ -129,3 +129,13 @@ fn only_a_rule_with_a_key_has_clients() {
     let kinds = ["api", "other"].map(|rule| sentinel.clients(rule).unwrap_err().kind());
     assert_eq!(kinds, [AllowanceErrorKind::Unsupported, AllowanceErrorKind::UnknownRule]);
 }
+
+#[test]
+fn a_single_refusal_amid_heavy_traffic_has_a_name() {
+    for limit in [Limit::per_hour(1), Limit::per_hour(1).shadow()] {
+        let engine = by_user(limit);
+        (0..5000).for_each(|number| _ = engine.admitted(&number.to_string(), 1));
+        engine.admitted("ann", 2);
+        assert_eq!(refusals(&engine.sentinel.clients("rule").unwrap().refused), [("ann", 1)]);
+    }
+}
