@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Date, MILLISECOND};
+use super::journal::{self, Date, MILLISECOND};
 use crate::{Bucket, Sentinel};
 
 /// The length of the engine's buckets beyond the last minute, in seconds.
@@ -41,7 +41,11 @@ impl Range {
     pub(super) fn end(self, sentinel: &Sentinel, now: Date) -> i64 {
         let step = self.steps().1 as i64;
         match self {
-            Self::Minute => sentinel.now().as_secs() as i64 + origin(sentinel, now),
+            Self::Minute => {
+                let origin = origin(sentinel, now);
+                (now as i64 - origin).div_euclid(1000).min(sentinel.now().as_secs() as i64)
+                    + nearest_second(origin)
+            }
             // A bucket goes to the step that has its middle, so one may be open for half its length more.
             _ => (now as i64 / 1000 - BUCKET as i64 / 2).div_euclid(step) * step,
         }
@@ -54,7 +58,7 @@ impl Range {
         resources: impl Iterator<Item = &'a str>,
         now: Date,
     ) -> Vec<Sums> {
-        let ((count, step), origin) = (self.steps(), origin(sentinel, now));
+        let ((count, step), origin) = (self.steps(), nearest_second(origin(sentinel, now)));
         let (mut steps, start) =
             (vec![Sums::default(); count], self.end(sentinel, now) - count as i64 * step as i64);
         let middle = if self == Self::Minute { 0 } else { BUCKET / 2 };
@@ -75,9 +79,16 @@ impl Range {
     }
 }
 
-/// The date at which the engine's clock stood at zero, to the nearest second.
+/// The date at which the engine's clock stood at zero, in milliseconds. If the asker's `now` is far from this
+/// replica's date, it goes by that. A smaller difference is mostly the question's delay.
 fn origin(sentinel: &Sentinel, now: Date) -> i64 {
-    (now as i64 - (sentinel.clock().now() / MILLISECOND) as i64 + 500).div_euclid(1000)
+    let (clock, bucket) = (sentinel.clock(), 1000 * BUCKET as i64);
+    let (date, time) = (journal::date(clock) as i64, (clock.now() / MILLISECOND) as i64);
+    date - time + (now as i64 - date + bucket / 2).div_euclid(bucket) * bucket
+}
+
+fn nearest_second(millis: i64) -> i64 {
+    (millis + 500).div_euclid(1000)
 }
 
 pub(super) fn sums_of(counts: crate::Counts) -> Sums {

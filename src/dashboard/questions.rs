@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::{ApiError, Result};
-use super::journal::ClientId;
+use super::journal::{ClientId, Date};
 use super::query::Selection;
 use super::replica::Replica;
 use super::report::{ClientsReport, Figures, Overview, Rows};
@@ -18,7 +18,7 @@ use crate::{AllowanceHandle, Sentinel};
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Question {
-    Overview(Selection),
+    Overview(Selection, Date),
     Figures(Rows),
     Clients {
         rule: String,
@@ -119,8 +119,8 @@ impl Question {
     pub(super) async fn answer(self, sentinel: &Sentinel, replica: &Arc<Replica>) -> Result<Value> {
         let (engine, own, reader) = (sentinel.clone(), replica.clone(), replica.reader.clone());
         let read = match self {
-            Self::Overview(selection) => {
-                reader.run(move |()| json!(Overview::new(&engine, &own, &selection))).await
+            Self::Overview(selection, now) => {
+                reader.run(move |()| json!(Overview::new(&engine, &own, &selection, now))).await
             }
             Self::Figures(rows) => reader.run(move |()| json!(Figures::new(&engine, &rows))).await,
             Self::Clients { rule, with_values } => {

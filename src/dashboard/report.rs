@@ -23,6 +23,7 @@ const SPARE_EVENTS: usize = 100;
 pub(super) struct Overview {
     pub(super) salt: u64,
     pub(super) uptime_seconds: f64,
+    pub(super) traffic: TrafficPart,
     /// Of each list: how many items it has, how many of them match, and the first of those.
     pub(super) resource_counts: [usize; 2],
     pub(super) resources: Vec<(String, u64, Totals)>,
@@ -40,7 +41,12 @@ pub(super) struct Overview {
 }
 
 impl Overview {
-    pub(super) fn new(sentinel: &Sentinel, replica: &Replica, selection: &Selection) -> Self {
+    pub(super) fn new(
+        sentinel: &Sentinel,
+        replica: &Replica,
+        selection: &Selection,
+        now: Date,
+    ) -> Self {
         let (stats, rules, timeline) =
             (sentinel.all_stats(), sentinel.rule_status(), sentinel.timeline());
         let resources = selection.resources(&stats);
@@ -71,6 +77,7 @@ impl Overview {
         Self {
             salt: replica.salt,
             uptime_seconds: sentinel.now().as_secs_f64(),
+            traffic: traffic(sentinel, selection.resource.as_deref(), &stats, selection.range, now),
             resource_counts: [stats.len(), resources.len()],
             resources: first
                 .map(|it| {
@@ -92,10 +99,41 @@ impl Overview {
     }
 }
 
-/// The rows of a page. A resource of `None` stands for all together.
+/// That of the resource of this name, or else of `all` together.
+fn traffic(
+    sentinel: &Sentinel,
+    name: Option<&str>,
+    all: &[Stats],
+    range: Range,
+    now: Date,
+) -> TrafficPart {
+    let (own, mut sum) = (name.map(|name| sentinel.stats(name)), Stats::default());
+    let parts = if own.is_some() { own.as_slice() } else { all };
+    for part in parts {
+        (sum.minute, sum.minute_rt) = (sum.minute + part.minute, sum.minute_rt + part.minute_rt);
+        (sum.total, sum.total_rt) = (sum.total + part.total, sum.total_rt + part.total_rt);
+        sum.in_flight += part.in_flight;
+    }
+    let active =
+        parts.iter().filter(|it| range != Range::Minute || it.minute != Default::default());
+    TrafficPart {
+        is_known: name.is_none_or(|name| sentinel.has_resource(name)),
+        in_flight: sum.in_flight,
+        minute: Totals::new(sum.minute, &sum.minute_rt),
+        total: Totals::new(sum.total, &sum.total_rt),
+        steps: range.read(sentinel, active.map(|it| &*it.resource), now),
+        rules: name
+            .iter()
+            .flat_map(|name| sentinel.rules_for(name))
+            .map(|it| it.to_string())
+            .collect(),
+    }
+}
+
+/// The rows of a page.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Rows {
-    pub(super) resources: Vec<Option<String>>,
+    pub(super) resources: Vec<String>,
     pub(super) rules: Vec<String>,
     pub(super) range: Range,
     /// That of the replica that asks, so that the others' clocks don't matter.
@@ -110,33 +148,7 @@ pub(super) struct Figures {
 
 impl Figures {
     pub(super) fn new(sentinel: &Sentinel, rows: &Rows) -> Self {
-        let traffic = |name: &Option<String>| {
-            let parts = name
-                .as_ref()
-                .map_or_else(|| sentinel.all_stats(), |name| vec![sentinel.stats(name)]);
-            let mut sum = Stats::default();
-            for part in &parts {
-                (sum.minute, sum.minute_rt) =
-                    (sum.minute + part.minute, sum.minute_rt + part.minute_rt);
-                (sum.total, sum.total_rt) = (sum.total + part.total, sum.total_rt + part.total_rt);
-                sum.in_flight += part.in_flight;
-            }
-            let active = parts
-                .iter()
-                .filter(|it| rows.range != Range::Minute || it.minute != Default::default());
-            TrafficPart {
-                is_known: name.as_ref().is_none_or(|name| sentinel.has_resource(name)),
-                in_flight: sum.in_flight,
-                minute: Totals::new(sum.minute, &sum.minute_rt),
-                total: Totals::new(sum.total, &sum.total_rt),
-                steps: rows.range.read(sentinel, active.map(|it| &*it.resource), rows.now),
-                rules: name
-                    .iter()
-                    .flat_map(|name| sentinel.rules_for(name))
-                    .map(|it| it.to_string())
-                    .collect(),
-            }
-        };
+        let traffic = |name: &String| traffic(sentinel, Some(name), &[], rows.range, rows.now);
         let rule = |name: &String| {
             let (status, rule) = (sentinel.status_of(name)?, sentinel.rule(name).ok()?);
             let fullest = sentinel

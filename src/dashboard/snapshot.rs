@@ -63,7 +63,9 @@ pub(super) async fn serve(
     operator: Option<Operator>,
     Query(selection): Query<Selection>,
 ) -> Result<Json<Snapshot>> {
-    let answers = Question::Overview(selection.clone())
+    let (now, range) = (journal::date(sentinel.clock()), selection.range);
+    let history_end = 1000 * range.end(&sentinel, now);
+    let answers = Question::Overview(selection.clone(), now)
         .ask::<Overview>(&sentinel, &replica, usize::MAX)
         .await?;
     let replicas: Vec<_> = answers.all.iter().map(|(name, _)| name.clone()).collect();
@@ -74,17 +76,13 @@ pub(super) async fn serve(
 
     let (resources, rules) =
         (resource_names(&overviews, &selection), rule_names(&overviews, &selection));
-    let (now, range, journal) =
-        (journal::date(sentinel.clock()), selection.range, replica.journal());
-    let names =
-        [selection.resource.clone()].into_iter().chain(resources.items.iter().cloned().map(Some));
+    let journal = replica.journal();
     let rows = Rows {
-        resources: names.collect(),
+        resources: resources.items.clone(),
         rules: rules.items.iter().chain(&selection.rule).cloned().collect(),
         range,
         now,
     };
-    let history_end = 1000 * range.end(&sentinel, now);
     let figures = Question::Figures(rows.clone())
         .ask::<Figures>(&sentinel, &replica, replicas.len() - 1)
         .await?;
@@ -94,7 +92,7 @@ pub(super) async fn serve(
 
     let traffic = |at: usize| {
         Traffic::new(
-            rows.resources[at].clone(),
+            Some(rows.resources[at].clone()),
             range.steps().0,
             figures.iter().filter_map(|it| it.resources.get(at)),
         )
@@ -115,8 +113,12 @@ pub(super) async fn serve(
         uptime_seconds: overviews.first().map_or(0.0, |it| it.uptime_seconds),
         history_end,
         step_seconds: range.steps().1,
-        traffic: traffic(0),
-        resources: resources.with_items((1..rows.resources.len()).map(traffic).collect()),
+        traffic: Traffic::new(
+            selection.resource.clone(),
+            range.steps().0,
+            overviews.iter().map(|it| &it.traffic),
+        ),
+        resources: resources.with_items((0..rows.resources.len()).map(traffic).collect()),
         rules: rules.with_items(rows.rules[..listed].iter().filter_map(rule).collect()),
         rule: selection.rule.as_ref().and_then(rule),
         diagnostics: selection.page([0; 2], diagnostics, selection.diagnostics_offset),

@@ -94,7 +94,10 @@ impl<const N: usize> Ring<N> {
             if held != index + 1 {
                 return None;
             }
-            let values = array::from_fn(|at| value_in(slot.counters[at].load(Acquire), generation));
+            let mut values = [0; N];
+            for (value, counter) in values.iter_mut().zip(&slot.counters) {
+                *value = value_in(counter.load(Acquire), generation);
+            }
             // A slot that was claimed meanwhile no longer holds this bucket.
             (slot.head.load(Acquire) == head).then(|| (self.geometry.start_of(index), values))
         })
