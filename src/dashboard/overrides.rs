@@ -87,6 +87,25 @@ fn hides(later: &SavedOverride, earlier: &SavedOverride) -> bool {
         && fields(earlier).all(replaces)
 }
 
+fn action(
+    sentinel: &Sentinel,
+    journal: &Journal,
+    operator: &str,
+    rule: &str,
+    text: String,
+    undo: Undo,
+) -> Action {
+    Action {
+        id: journal.revision,
+        at: journal::date(sentinel.clock()),
+        operator: operator.to_owned(),
+        rule: rule.to_owned(),
+        client: None,
+        text,
+        undo: Some(undo),
+    }
+}
+
 pub(super) async fn set(
     State(app): State<App>,
     Operator(operator): Operator,
@@ -133,19 +152,8 @@ pub(super) async fn set(
                 set.keys().map(|it| format!("`{it}`")).collect::<Vec<_>>().join(", ")
             ),
         };
-        let undo = Some(Undo::Overrides { had_own: true, replaced });
-        Ok((
-            Action {
-                id,
-                at,
-                operator: operator.clone(),
-                rule: rule.clone(),
-                client: None,
-                text,
-                undo,
-            },
-            change,
-        ))
+        let undo = Undo::Overrides { had_own: true, replaced };
+        Ok((action(sentinel, journal, &operator, &rule, text, undo), change))
     };
     finish(&app, dry_run, act).await
 }
@@ -180,23 +188,8 @@ pub(super) async fn remove(
             }
             None => "Removed an override".into(),
         };
-        let (id, at, undo) = (
-            journal.revision,
-            journal::date(sentinel.clock()),
-            Some(Undo::Overrides { had_own: false, replaced }),
-        );
-        Ok((
-            Action {
-                id,
-                at,
-                operator: operator.clone(),
-                rule: rule.clone(),
-                client: None,
-                text,
-                undo,
-            },
-            change,
-        ))
+        let undo = Undo::Overrides { had_own: false, replaced };
+        Ok((action(sentinel, journal, &operator, &rule, text, undo), change))
     };
     finish(&app, dry_run, act).await
 }
