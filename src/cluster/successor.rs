@@ -16,8 +16,10 @@ use super::dispatch::node_for;
 use super::nodes::Nodes;
 use crate::sync::Mutex;
 
-/// A server has been chosen, or its promotion has been given up.
-const EVENTS: [&str; 2] = ["+selected-slave", "-failover-abort-slave-timeout"];
+const CHOSEN: &str = "+selected-slave";
+/// A sentinel that doesn't know of a promotion yet may take it back.
+const DEMOTED: &str = "+convert-to-slave";
+const GIVEN_UP: &str = "-failover-abort-slave-timeout";
 /// A sentinel that still names the old primary after this long is believed.
 const OUTRANKS_FOR: Duration = Duration::from_secs(10);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -35,10 +37,8 @@ impl Successor {
     /// The primary, given the one that a sentinel has named.
     pub(super) fn of(&self, named: &ConnectionInfo) -> ConnectionInfo {
         let choice = self.0.lock();
-        let replaces = |it: &&Choice| {
-            it.made_at.elapsed() < OUTRANKS_FOR
-                && it.old.addr().to_string() == named.addr().to_string()
-        };
+        let replaces =
+            |it: &&Choice| it.made_at.elapsed() < OUTRANKS_FOR && is_same(&it.old, named);
         choice.as_ref().filter(replaces).map_or(named, |it| &it.new).clone()
     }
 
@@ -74,28 +74,37 @@ impl Successor {
         name: &str,
     ) -> RedisResult<()> {
         let client = connection::client(&nodes.store, sentinel.clone())?;
-        let each = |event: &redis::Msg| {
-            _ = self.hear(nodes, &String::from_utf8_lossy(event.get_payload_bytes()), name)
-        };
-        connection::subscribe(&client, &EVENTS.map(String::from), || {}, each).await
+        let each = |event: &redis::Msg| _ = self.hear(nodes, event, name);
+        connection::subscribe(&client, &[CHOSEN, DEMOTED, GIVEN_UP].map(String::from), || {}, each)
+            .await
     }
 
-    fn hear(&self, nodes: &Arc<Nodes>, event: &str, name: &str) -> Option<()> {
+    fn hear(&self, nodes: &Arc<Nodes>, event: &redis::Msg, name: &str) -> Option<()> {
         let server = |host, port: &str| {
             Some(connection::at(&nodes.store.servers[0], host, port.parse().ok()?))
         };
-        match event.split(' ').collect::<Vec<_>>()[..] {
-            ["slave", _, host, port, "@", primary, old_host, old_port] if primary == name => {
+        let text = String::from_utf8_lossy(event.get_payload_bytes());
+        let mut choice = self.0.lock();
+        let primary = match (event.get_channel_name(), &text.split(' ').collect::<Vec<_>>()[..]) {
+            (CHOSEN, &["slave", _, host, port, "@", of, old_host, old_port]) if of == name => {
                 let (old, new) = (server(old_host, old_port)?, server(host, port)?);
-                *self.0.lock() = Some(Choice { old, new: new.clone(), made_at: Instant::now() });
-                nodes.assign(vec![(ALL_SLOTS, node_for(nodes, new, &Handle::current()).ok()?)]);
+                choice.insert(Choice { old, new, made_at: Instant::now() }).new.clone()
             }
-            ["master", primary, ..] if primary == name => {
-                *self.0.lock() = None;
-                nodes.should_locate.notify_one();
+            (DEMOTED, &["slave", _, host, port, "@", of, new_host, new_port]) if of == name => {
+                let (demoted, primary) = (server(host, port)?, server(new_host, new_port)?);
+                choice.take_if(|it| is_same(&it.new, &demoted)).map(|_| primary)?
             }
-            _ => {}
-        }
+            (GIVEN_UP, &["master", of, host, port]) if of == name => {
+                choice.take().and(server(host, port))?
+            }
+            _ => return None,
+        };
+        drop(choice);
+        nodes.assign(vec![(ALL_SLOTS, node_for(nodes, primary, &Handle::current()).ok()?)]);
         Some(())
     }
+}
+
+fn is_same(a: &ConnectionInfo, b: &ConnectionInfo) -> bool {
+    a.addr().to_string() == b.addr().to_string()
 }

@@ -257,7 +257,7 @@ async fn a_planned_failover_loses_no_count_and_no_slot() {
     let store = RedisStore::sentinel(sentinels.iter().map(Server::url), "redis://main", "test");
     let sentinel = engine(rules, store.unwrap());
     eventually("it listened", || {
-        sentinels.iter().all(|it| it.run::<String>("CLIENT LIST").contains(" sub=2"))
+        sentinels.iter().all(|it| it.run::<String>("CLIENT LIST").contains(" sub=3"))
     })
     .await;
     let held = sentinel.call("api").key("user", "ann").enter_async().await.unwrap();
