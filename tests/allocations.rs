@@ -146,8 +146,8 @@ fn memory_stays_flat_once_the_table_of_keys_is_full() {
     let warming = limit.clone().warm_up(Duration::from_secs(7200));
     for limit in [limit.clone().burst(5), warming, limit] {
         let (sentinel, _) = engine(limit.by(Key::named("user")).max_keys(10_000));
-        // Some are refused, which fills the list of the most refused.
-        let refused: i64 = (0..6).map(|_| bytes_kept(&sentinel, 0..100, || ())).sum();
+        // More are refused than the list of the most refused can hold, as in the flood that follows.
+        let refused: i64 = (0..6).map(|_| bytes_kept(&sentinel, 0..1000, || ())).sum();
         assert!(refused + bytes_kept(&sentinel, 0..20_000, || ()) < 2_000_000);
         assert_eq!(bytes_kept(&sentinel, 20_000..200_000, || ()), 0);
     }
