@@ -62,7 +62,8 @@ impl Event {
 
 impl Timeline {
     pub(super) fn new(clock: Clock) -> Self {
-        Self { clock, entries: Mutex::default() }
+        // Requests add the entries, and should not have to allocate.
+        Self { clock, entries: Mutex::new(VecDeque::with_capacity(MAX_ENTRIES)) }
     }
 
     pub(super) fn add(&self, event: &Event) {
