@@ -55,7 +55,7 @@ async fn a_password_is_used_and_never_shown() {
     assert_eq!(admitted(&a, "", 2).await + admitted(&b, "", 2).await, 3);
 
     let wrong = engine(limit.clone(), with("hunter3"));
-    eventually("it failed", || wrong.cluster_status().unwrap().failures > 0).await;
+    eventually("it named the cause", || wrong.diagnostics()[0].message.contains("WRONGPASS")).await;
     let builder = SentinelLayer::builder(limit).redis(with("hunter2").secret("hunter4"));
     let shown = format!("{:?} {builder:?} {wrong:?}", wrong.diagnostics());
     assert!(shown.contains("WRONGPASS") && !shown.contains("hunter"), "{shown}");
@@ -91,8 +91,9 @@ async fn tls_works_with_a_trusted_certificate_and_not_without() {
     assert!(mistaken.build().unwrap_err().to_string().contains("rediss://"));
 
     let doubting = engine(limit, store(&url));
-    eventually("it failed", || doubting.cluster_status().unwrap().failures > 0).await;
-    assert!(doubting.diagnostics()[0].message.contains("certificate"));
+    eventually("it named the cause", || doubting.diagnostics()[0].message.contains("certificate"))
+        .await;
+    assert!(!doubting.cluster_status().unwrap().connected);
 }
 
 #[test]
