@@ -75,6 +75,10 @@ pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnectio
     client.get_multiplexed_async_connection_with_config(&config).await
 }
 
+pub(super) fn is_same_server(a: &ConnectionInfo, b: &ConnectionInfo) -> bool {
+    a.addr().to_string() == b.addr().to_string()
+}
+
 pub(super) fn is(error: &redis::RedisError, kind: redis::ServerErrorKind) -> bool {
     error.kind() == redis::ErrorKind::Server(kind)
 }

@@ -120,7 +120,7 @@ impl Locator {
                     select_ok(asked.map(|it| cluster_slots(store, it.clone()).boxed())).await?;
                 known.truncate(*seeds);
                 for (_, server) in &primaries {
-                    if known.iter().all(|it| it.addr().to_string() != server.addr().to_string()) {
+                    if !known.iter().any(|it| connection::is_same_server(it, server)) {
                         known.push(server.clone());
                     }
                 }

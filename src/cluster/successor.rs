@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::address::ALL_SLOTS;
-use super::connection;
+use super::connection::{self, is_same_server};
 use super::dispatch::node_for;
 use super::nodes::Nodes;
 use crate::sync::Mutex;
@@ -38,7 +38,7 @@ impl Successor {
     pub(super) fn of(&self, named: &ConnectionInfo) -> ConnectionInfo {
         let choice = self.0.lock();
         let replaces =
-            |it: &&Choice| it.made_at.elapsed() < OUTRANKS_FOR && is_same(&it.old, named);
+            |it: &&Choice| it.made_at.elapsed() < OUTRANKS_FOR && is_same_server(&it.old, named);
         choice.as_ref().filter(replaces).map_or(named, |it| &it.new).clone()
     }
 
@@ -92,7 +92,7 @@ impl Successor {
             }
             (DEMOTED, &["slave", _, host, port, "@", of, new_host, new_port]) if of == name => {
                 let (demoted, primary) = (server(host, port)?, server(new_host, new_port)?);
-                choice.take_if(|it| is_same(&it.new, &demoted)).map(|_| primary)?
+                choice.take_if(|it| is_same_server(&it.new, &demoted)).map(|_| primary)?
             }
             (GIVEN_UP, &["master", of, host, port]) if of == name => {
                 choice.take().and(server(host, port))?
@@ -103,8 +103,4 @@ impl Successor {
         nodes.assign(vec![(ALL_SLOTS, node_for(nodes, primary, &Handle::current()).ok()?)]);
         Some(())
     }
-}
-
-fn is_same(a: &ConnectionInfo, b: &ConnectionInfo) -> bool {
-    a.addr().to_string() == b.addr().to_string()
 }
