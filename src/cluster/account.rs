@@ -211,7 +211,8 @@ impl Account {
                 }
                 (clock, until)
             };
-            clock.sleep_until(until).await;
+            // A turn that is far off may be given up, and another take its place.
+            clock.sleep_until(until.min(clock.now() + SECOND / 4)).await;
         }
     }
 
@@ -325,16 +326,16 @@ impl Caller for Account {
         match reply.map(|reply| {
             (cache.ledger.view(&reply, boundaries.as_slice().as_flattened(), now), reply)
         }) {
-            Ok((Some(view), Reply { granted, counted_at, .. })) => {
+            Ok((Some(view), reply)) => {
                 watchers.into_iter().for_each(|watcher| drop(watcher.send(view.clone())));
-                cache.receive(view, order, (granted, counted_at), now);
+                cache.receive(view, order, &reply, now);
                 while decisions.len() < order.waiters
                     && let Some(decision) =
                         waiting.front().and_then(|it| self.decide(cache, it, true, now))
                 {
                     decisions.extend(waiting.pop_front().map(|waiter| (waiter, decision)));
                 }
-                cache.keep_lease(order, granted, now);
+                cache.keep_lease(order, reply.granted, now);
                 self.decide_all(state, &mut decisions, now);
             }
             Ok((None, _)) | Err(NoReply::NotRun) => {

@@ -135,6 +135,34 @@ pub(super) fn marker<'a>(
     key(to, namespace, "sent:", &client.hex, id)
 }
 
+/// Where replicas note the period of the rule that has this address.
+pub(super) fn period(namespace: &str, rule: u64) -> String {
+    format!("{namespace}:v1:period:{rule:016x}")
+}
+
+/// What `SCAN` finds a rule's allowances by.
+pub(super) fn pattern(namespace: &str, rule: u64) -> String {
+    format!("{namespace}:v1:*}}:{rule:016x}")
+}
+
+/// Whose allowance a key is.
+pub(super) enum Owner {
+    Client(ClientHash),
+    /// That of a cell, with a client that has nothing but the cell's slot.
+    Cell(ClientHash),
+}
+
+pub(super) fn owner(namespace: &str, key: &[u8]) -> Option<Owner> {
+    let rest = str::from_utf8(key).ok()?.strip_prefix(namespace)?.strip_prefix(":v1:")?;
+    let (sort, tag) = rest.split_once('}')?.0.split_once('{')?;
+    let slot = slot(tag.as_bytes());
+    match sort {
+        "" => Some(Owner::Client(ClientHash { hex: tag.as_bytes().try_into().ok()?, slot })),
+        "cell:" => Some(Owner::Cell(ClientHash { hex: [0; 32], slot })),
+        _ => None,
+    }
+}
+
 /// Each node counts the replicas, so that their number is known whichever is away.
 pub(super) fn replicas(
     namespace: &str,

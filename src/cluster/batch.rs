@@ -85,6 +85,11 @@ impl Call {
             + usize::from(self.id.is_some())
     }
 
+    /// Whether it changes the allowance even if it is granted nothing.
+    pub(super) fn tells(&self) -> bool {
+        self.id.is_some() || self.terms.kind == "slots"
+    }
+
     /// The same call for its cell alone.
     pub(super) fn for_cell(&self) -> Self {
         Self { addresses: SmallVec::new(), names: 0, cell: Cell::Joins, id: None, ..self.clone() }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::batch::{Call, Cell, Spreads};
+use super::batch::{Call, Cell, Reply, Spreads};
 use super::ledger::{Kind, Ledger};
 use super::outbox::{Outbox, Update};
 use super::view::{BELIEVED_FOR, Stamp, View};
@@ -117,6 +117,12 @@ impl Cache {
             }
             _ => 0,
         })
+    }
+
+    /// Keeps the lease until its last turn, for a request that waits in the queue.
+    pub(super) fn claim_turns(&mut self) {
+        let last_turn = self.lease.last_turn.unwrap_or(0).max(0) as Nanos;
+        self.lease.expires = self.lease.expires.max(last_turn + LATEST_TURN);
     }
 
     #[inline]
@@ -289,15 +295,14 @@ impl Cache {
     }
 
     /// Takes what a call has brought. What was granted is the lease, until [`Self::keep_lease`].
-    pub(super) fn receive(
-        &mut self,
-        view: View,
-        order: Order,
-        (granted, counted_at): (u64, Stamp),
-        now: Nanos,
-    ) {
+    pub(super) fn receive(&mut self, view: View, order: Order, reply: &Reply, now: Nanos) {
         self.outbox.confirm();
-        let last_turn = view.empty_at.filter(|_| self.ledger.max_wait > self.ledger.shadow_wait);
+        let &Reply { granted, counted_at, then, .. } = reply;
+        let granted_turn =
+            (granted > 0).then(|| now as i64 + (counted_at as i64 - then as i64) * 1000);
+        let last_turn = granted_turn
+            .or(view.empty_at)
+            .filter(|_| self.ledger.max_wait > self.ledger.shadow_wait);
         self.lease = Lease {
             permits: granted,
             limit: order.limit,
@@ -336,7 +341,8 @@ impl Cache {
             // Redis counted it from when it ran the script, which was no earlier than the asking.
             Kind::Window(_) if granted > order.needed => self.asked_at + self.ledger.lease_length(),
             Kind::Window(_) => 0,
-            _ => (self.lease.last_turn.unwrap_or(0).max(now as i64) as Nanos) + LATEST_TURN,
+            // Later turns are kept only once a waiter has claimed them.
+            _ => now + LATEST_TURN,
         };
         if self.lease.expires <= now {
             self.return_lease();

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue};
 use tokio::runtime::Handle;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::connection::subscribe;
-use super::node::{Health, Node};
+use super::node::Node;
 use super::nodes::Nodes;
 use super::{Link, address};
 
-const PATIENCE: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const REPLACE: &str = "\
     if (redis.call('HGET', KEYS[1], 'revision') or '0') ~= ARGV[1] then return 0 end \
@@ -44,20 +43,7 @@ impl Channel {
     }
 
     async fn run<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, String> {
-        let node = self.node();
-        let connection =
-            node.connection.borrow().clone().filter(|_| !node.is_at_least(Health::Away));
-        let mut connection =
-            connection.ok_or_else(|| self.nodes.fault().unwrap_or("not connected yet".into()))?;
-        let result = timeout(PATIENCE, command.query_async(&mut connection))
-            .await
-            .map_err(|_| format!("no answer within {PATIENCE:?}"))?;
-        result.map_err(|error| {
-            if error.redirect_node().is_some() {
-                self.nodes.should_locate.notify_one();
-            }
-            error.to_string()
-        })
+        self.nodes.run(&self.key, command).await.map_err(|error| error.to_string())
     }
 
     /// That of the document, or zero if there is none.

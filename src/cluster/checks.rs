@@ -111,8 +111,10 @@ impl<C: Control> Cluster<C> {
         let Some(account) = kept(allowance, cx) else { return retry_soon(now).verdict(cx) };
         let is_asking = account.state.lock().under_way.is_some();
         account.tell(|cache| match cache.leased_at(cost, limit, now) {
-            Some(turn) if turn <= now => Verdict::Admit,
-            Some(turn) => Verdict::WaitUntil(turn),
+            Some(turn) => {
+                cache.claim_turns();
+                if turn <= now { Verdict::Admit } else { Verdict::WaitUntil(turn) }
+            }
             None => {
                 if cache.next_ask <= now && !is_asking {
                     let needed = cost.saturating_mul(cx.queueing.waiters.into());

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::account::{Account, AccountState, Decision};
 use super::address::ClientHash;
-use super::cache::Refusal;
+use super::cache::{Cache, Refusal};
 use super::inquiry::{inquire, update};
 use super::ledger::Kind;
 use super::node::Health;
@@ -355,13 +355,9 @@ impl<C: Control> Control for Cluster<C> {
         ))
     }
 
-    fn prolong(&self, allowance: &Allowance<C::State>) {
+    fn note_empty_queue(&self, allowance: &Allowance<C::State>) {
         if let Some(AccountSlot(Some(account))) = allowance.extension() {
-            account.tell(|cache| {
-                cache.follow(&self.ledger);
-                // Any update has the key written, with the new expiry.
-                cache.add_update(Update::Spend(0));
-            });
+            account.tell(Cache::return_lease);
         }
     }
 

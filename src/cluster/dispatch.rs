@@ -152,7 +152,7 @@ impl Dispatch {
             let server = connection::at(self.client.get_connection_info(), host, port);
             node_for(nodes, server, &tokio::runtime::Handle::current())
         };
-        let sender = Sender { nodes, node_at };
+        let sender = Sender { nodes, node, node_at };
         node.connection.send_replace(Some(connection.clone()));
         nodes.note_delay(node, Duration::ZERO);
         let mut beats = interval_at(Instant::now() + HEARTBEAT_EVERY, HEARTBEAT_EVERY);

@@ -36,7 +36,7 @@ pub(crate) struct Ledger {
     pub(super) version: u64,
     pub(super) kind: Kind,
     pub(super) period: Nanos,
-    amount: u64,
+    pub(super) amount: u64,
     is_keyed: bool,
     pub(super) limit_varies: bool,
     pub(super) is_priced: bool,
@@ -148,6 +148,11 @@ impl Ledger {
         self.spreads_until = if is_coarse { now + self.period } else { earlier.spreads_until };
     }
 
+    /// The addresses that are written at that time.
+    pub(super) fn addresses(&self, now: Nanos) -> impl Iterator<Item = u64> {
+        in_use(&self.addresses, now)
+    }
+
     /// Short, because Redis counts a lease that much longer than an admission.
     pub(super) fn lease_length(&self) -> Nanos {
         (self.period / 40).min(SECOND / 4)
@@ -201,12 +206,11 @@ impl Ledger {
             _ if has_room => Cell::StartsFrom,
             _ => Cell::Joins,
         };
-        let in_use = |(address, until): &(u64, Nanos)| (now < *until).then_some(*address);
         Call {
             client,
             cell,
-            addresses: self.addresses.iter().chain(&self.guesses).filter_map(in_use).collect(),
-            names: self.addresses.iter().filter_map(in_use).count(),
+            addresses: self.addresses(now).chain(in_use(&self.guesses, now)).collect(),
+            names: self.addresses(now).count(),
             rule: self.addresses[0].0,
             id: None,
             terms: Terms {
@@ -243,4 +247,8 @@ impl Ledger {
         view.is_of_cell = reply.is_of_cell;
         Some(view)
     }
+}
+
+fn in_use(addresses: &[(u64, Nanos)], now: Nanos) -> impl Iterator<Item = u64> {
+    addresses.iter().filter(move |(_, until)| now < *until).map(|(address, _)| *address)
 }

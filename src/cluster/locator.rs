@@ -86,11 +86,8 @@ impl Locator {
         while !nodes.unknown.is_closed() {
             // Once the primaries are known, a look that fails is no fault.
             let judged = if has_found { Arc::new(Node::default()) } else { nodes.unknown.clone() };
-            let found = nodes.reach(&judged, self.locate(&nodes.store)).await;
-            let assigned = found.and_then(|it| {
-                assign(nodes, it, &Handle::current()).map_err(|error| error.to_string())
-            });
-            match assigned {
+            let found = nodes.reach(&judged, self.locate(nodes)).await;
+            match found {
                 Ok(()) => has_found = true,
                 Err(cause) if !has_found => {
                     let asked = if let Self::Sentinel(..) = self {
@@ -110,7 +107,8 @@ impl Locator {
         }
     }
 
-    async fn locate(&mut self, store: &RedisStore) -> RedisResult<Primaries> {
+    async fn locate(&mut self, nodes: &Arc<Nodes>) -> RedisResult<()> {
+        let store = &nodes.store;
         match self {
             Self::Cluster { known, seeds, next } => {
                 let asked =
@@ -124,13 +122,13 @@ impl Locator {
                         known.push(server.clone());
                     }
                 }
-                Ok(primaries)
+                assign(nodes, primaries, &Handle::current())
             }
             Self::Sentinel(clients, successor) => {
                 let (client, _) =
                     select_ok(clients.iter_mut().map(|it| it.async_get_client().boxed())).await?;
-                let found = successor.of(client.get_connection_info()).addr().clone();
-                Ok(vec![(ALL_SLOTS, store.servers[0].clone().set_addr(found))])
+                let named = client.get_connection_info().addr().clone();
+                successor.hear_named(nodes, store.servers[0].clone().set_addr(named))
             }
         }
     }

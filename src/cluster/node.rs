@@ -39,6 +39,8 @@ pub(super) enum NoReply {
 pub(super) enum Urgency {
     News,
     Awaited,
+    /// It restores counts that the server has missed.
+    First,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +68,7 @@ pub(super) struct Node {
 #[derive(Default)]
 struct Line {
     /// By their urgency.
-    callers: [VecDeque<Arc<dyn Caller>>; 2],
+    callers: [VecDeque<Arc<dyn Caller>>; 3],
     is_closed: bool,
 }
 
@@ -106,7 +108,7 @@ impl Node {
 
     pub(super) fn take(&self, most: usize) -> Vec<(Arc<dyn Caller>, Urgency)> {
         let (mut line, mut taken) = (self.line.lock(), Vec::new());
-        for urgency in [Urgency::Awaited, Urgency::News] {
+        for urgency in [Urgency::First, Urgency::Awaited, Urgency::News] {
             let callers = &mut line.callers[urgency as usize];
             let count = callers.len().min(most - taken.len());
             taken.extend(callers.drain(..count).map(|caller| (caller, urgency)));

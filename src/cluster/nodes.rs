@@ -1,19 +1,21 @@
 //! Which node has which keys, and how they are doing.
 
 use std::collections::HashMap;
-use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
+use std::{io, mem};
 
+use redis::{Cmd, FromRedisValue, RedisResult};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::RedisStore;
-use super::address::SLOTS;
+use super::address::{self, SLOTS};
 use super::node::{Caller, Health, Node, Stopwatch, Urgency};
+use super::promotion::Promotion;
 use crate::clock::nanos;
 use crate::sync::Mutex;
 use crate::throttle::Throttle;
@@ -24,11 +26,15 @@ const AWAY_AFTER: Duration = Duration::from_secs(1);
 /// The longest that connecting may take, unless the store's deadline is longer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// Something to tell the application.
 pub(crate) enum Report {
     Connected,
     Away(String),
     Evicted(String),
+    /// Why keys could not be given the expiry of a longer period.
+    NotProlonged(String),
     /// Two engines with one store have a rule on this pattern that is the same to Redis.
     Shared(String),
 }
@@ -47,6 +53,7 @@ pub(crate) struct Nodes {
     pub(super) should_locate: Notify,
     /// Whether a script's keys must all be in one slot.
     pub(super) is_sharded: AtomicBool,
+    pub(super) promotion: Promotion,
     report: Box<dyn Fn(Report) + Send + Sync>,
     reports_away: (Instant, Throttle),
     pub(crate) replicas: AtomicU32,
@@ -68,13 +75,13 @@ impl Nodes {
     pub(super) fn new(store: RedisStore, report: impl Fn(Report) + Send + Sync + 'static) -> Self {
         let (table, unknown, is_troubled, is_connected, changed, should_locate) =
             Default::default();
-        let (is_sharded, calls, failures, local_decisions) = Default::default();
+        let (is_sharded, promotion, calls, failures, local_decisions) = Default::default();
         let (replicas, report) = (store.replicas.into(), Box::new(report));
         let reports_away = (Instant::now(), Throttle::default());
         #[rustfmt::skip]
         let nodes = Self {
             store, table, unknown, is_troubled, is_connected, changed, should_locate, is_sharded, report,
-            reports_away, replicas, calls, failures, local_decisions,
+            promotion,            reports_away, replicas, calls, failures, local_decisions,
         };
         nodes
     }
@@ -88,6 +95,34 @@ impl Nodes {
         let listed = owners.get(owners.partition_point(|(slots, _)| *slots.end() < slot));
         let listed = listed.filter(|(slots, _)| slots.contains(&slot)).map(|(_, node)| node);
         moved.get(&slot).or(listed).unwrap_or(&self.unknown).clone()
+    }
+
+    pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
+        self.table.lock().all.values().cloned().collect()
+    }
+
+    /// Runs a command that is not a rule's call, at the node that has `key`.
+    pub(super) async fn run<T: FromRedisValue>(&self, key: &str, command: &Cmd) -> RedisResult<T> {
+        self.run_on(&self.owner(address::slot(key.as_bytes())), command).await
+    }
+
+    pub(super) async fn run_on<T: FromRedisValue>(
+        &self,
+        node: &Node,
+        command: &Cmd,
+    ) -> RedisResult<T> {
+        let connection =
+            node.connection.borrow().clone().filter(|_| !node.is_at_least(Health::Away));
+        let mut connection = connection
+            .ok_or_else(|| io::Error::other(self.fault().unwrap_or("not connected yet".into())))?;
+        let result: RedisResult<T> = timeout(COMMAND_TIMEOUT, command.query_async(&mut connection))
+            .await
+            .map_err(|_| io::Error::other(format!("no answer within {COMMAND_TIMEOUT:?}")))?;
+        result.inspect_err(|error| {
+            if error.redirect_node().is_some() {
+                self.should_locate.notify_one();
+            }
+        })
     }
 
     /// The lowest slot that a node has.
@@ -153,8 +188,7 @@ impl Nodes {
 
     /// Ends all the tasks, or notes that their runtime has.
     pub(super) fn close(&self) {
-        let all: Vec<_> = self.table.lock().all.values().cloned().collect();
-        for node in all.iter().chain([&self.unknown]) {
+        for node in self.primaries().iter().chain([&self.unknown]) {
             *node.cause.lock() = "the runtime that the engine was built in has ended".into();
             node.set(Health::Away);
             node.close();
@@ -214,7 +248,7 @@ impl Nodes {
     pub(super) async fn reach<T>(
         &self,
         node: &Node,
-        work: impl Future<Output = redis::RedisResult<T>>,
+        work: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, String> {
         let (mut work, mut stopwatch) = (std::pin::pin!(work), Stopwatch::new());
         let most = self.store.deadline.unwrap_or_default().max(CONNECT_TIMEOUT);

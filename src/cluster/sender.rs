@@ -14,12 +14,14 @@ use super::batch::{self, Call, Cell, Reply};
 use super::connection::is;
 use super::node::{Caller, Health, NoReply, Node, Stopwatch};
 use super::nodes::Nodes;
+use super::one_off;
 
 const MAX_REDIRECTS: usize = 5;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 
 pub(super) struct Sender<'a> {
-    pub(super) nodes: &'a Nodes,
+    pub(super) nodes: &'a Arc<Nodes>,
+    pub(super) node: &'a Node,
     /// Gives the node at a host and port that a redirection names.
     pub(super) node_at: &'a (dyn Fn(&str, u16) -> RedisResult<Arc<Node>> + Sync),
 }
@@ -78,6 +80,10 @@ impl Sender<'_> {
             }
             replies => replies?,
         };
+        one_off::make_first(
+            self.nodes,
+            self.nodes.promotion.note(&self.node.name, &calls, &replies),
+        );
         callers.answer(replies);
         Ok(None)
     }

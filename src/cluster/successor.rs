@@ -14,6 +14,7 @@ use super::address::ALL_SLOTS;
 use super::connection::{self, is_same_server};
 use super::dispatch::node_for;
 use super::nodes::Nodes;
+use super::one_off;
 use crate::sync::Mutex;
 
 const CHOSEN: &str = "+selected-slave";
@@ -34,12 +35,21 @@ struct Choice {
 }
 
 impl Successor {
-    /// The primary, given the one that a sentinel has named.
-    pub(super) fn of(&self, named: &ConnectionInfo) -> ConnectionInfo {
-        let choice = self.0.lock();
-        let replaces =
-            |it: &&Choice| it.made_at.elapsed() < OUTRANKS_FOR && is_same_server(&it.old, named);
-        choice.as_ref().filter(replaces).map_or(named, |it| &it.new).clone()
+    /// Follows the primary that a sentinel has named, unless that is news from before the choice.
+    pub(super) fn hear_named(&self, nodes: &Arc<Nodes>, named: ConnectionInfo) -> RedisResult<()> {
+        let mut choice = self.0.lock();
+        match choice.as_ref().filter(|it| is_same_server(&it.old, &named)) {
+            Some(it) if it.made_at.elapsed() < OUTRANKS_FOR => Ok(()),
+            Some(_) => {
+                *choice = None;
+                drop(choice);
+                go_back(nodes, named)
+            }
+            None => {
+                drop(choice);
+                go_to(nodes, named)
+            }
+        }
     }
 
     /// Listens to one sentinel for as long as the nodes are open.
@@ -85,10 +95,13 @@ impl Successor {
         };
         let text = String::from_utf8_lossy(event.get_payload_bytes());
         let mut choice = self.0.lock();
-        let primary = match (event.get_channel_name(), &text.split(' ').collect::<Vec<_>>()[..]) {
+        let old = match (event.get_channel_name(), &text.split(' ').collect::<Vec<_>>()[..]) {
             (CHOSEN, &["slave", _, host, port, "@", of, old_host, old_port]) if of == name => {
                 let (old, new) = (server(old_host, old_port)?, server(host, port)?);
-                choice.insert(Choice { old, new, made_at: Instant::now() }).new.clone()
+                *choice = Some(Choice { old, new: new.clone(), made_at: Instant::now() });
+                drop(choice);
+                nodes.promotion.begin(&new.addr().to_string());
+                return go_to(nodes, new).ok();
             }
             (DEMOTED, &["slave", _, host, port, "@", of, new_host, new_port]) if of == name => {
                 let (demoted, primary) = (server(host, port)?, server(new_host, new_port)?);
@@ -100,7 +113,17 @@ impl Successor {
             _ => return None,
         };
         drop(choice);
-        nodes.assign(vec![(ALL_SLOTS, node_for(nodes, primary, &Handle::current()).ok()?)]);
-        Some(())
+        go_back(nodes, old).ok()
     }
+}
+
+fn go_to(nodes: &Arc<Nodes>, primary: ConnectionInfo) -> RedisResult<()> {
+    nodes.assign(vec![(ALL_SLOTS, node_for(nodes, primary, &Handle::current())?)]);
+    Ok(())
+}
+
+fn go_back(nodes: &Arc<Nodes>, old: ConnectionInfo) -> RedisResult<()> {
+    go_to(nodes, old)?;
+    one_off::make_first(nodes, nodes.promotion.take_back());
+    Ok(())
 }

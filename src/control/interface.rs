@@ -61,8 +61,8 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
         None
     }
 
-    /// Hears of each of its keys after a reload has made the period longer.
-    fn prolong(&self, _: &Allowance<Self::State>) {}
+    /// Hears that the last waiter has left the queue without being served.
+    fn note_empty_queue(&self, _: &Allowance<Self::State>) {}
 
     fn calendar(&self) -> Option<&Arc<CalendarWindows>> {
         None

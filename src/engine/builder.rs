@@ -149,7 +149,7 @@ impl SentinelBuilder {
         let link =
             self.redis.map(|store| super::cluster::connect(store, &clock, &events)).transpose()?;
         #[cfg(not(feature = "redis"))]
-        let link = None;
+        let link: Option<Arc<super::cluster::Link>> = None;
 
         let for_names = self.max_key_memory / 64;
         let resources = Registry::new(self.max_resources, self.short_window);
@@ -159,6 +159,7 @@ impl SentinelBuilder {
                 budget: Budget::new(self.max_key_memory - for_names).into(),
                 name_budget: Budget::new(for_names).into(),
                 events,
+                periods: link.as_deref().map(super::cluster::Periods::start),
                 link,
             },
             Provided::new(self.inputs),

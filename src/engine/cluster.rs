@@ -1,10 +1,10 @@
 //! Where Redis is plugged in. Without the feature, there is no link and so no ledger.
 
 #[cfg(not(feature = "redis"))]
-pub(super) use absent::{Cluster, Ledger, Link};
+pub(super) use absent::{Cluster, Ledger, Link, Periods};
 
 #[cfg(feature = "redis")]
-pub(super) use crate::cluster::{Cluster, Ledger, Link};
+pub(super) use crate::cluster::{Cluster, Ledger, Link, Periods};
 
 #[cfg(all(feature = "dashboard", not(feature = "redis")))]
 pub(crate) use absent::Channel;
@@ -44,6 +44,8 @@ pub(super) fn connect(
 
     const EVICTS: &str = "is short of memory and evicts keys. A client whose key is evicted gets its \
         whole limit again. Give Redis more memory, or set `maxmemory-policy` to `noeviction`.";
+    const NOT_PROLONGED: &str = "A cluster rule's period has grown, but the counts of clients that \
+        stay quiet will expire by the old period. Allow the `SCAN` command.";
     const SHARED: &str = "shares its limit with one that is alike, in another layer or engine with \
         the same store. Give the rules different names, or the same name if they are to share.";
 
@@ -56,6 +58,10 @@ pub(super) fn connect(
             Report::Away(cause) => events.emit(&Event::RedisAway { cause }),
             Report::Evicted(server) => events
                 .note_once(DiagnosticKind::StoreEvicts, || format!("Redis at {server} {EVICTS}")),
+            Report::NotProlonged(cause) => events
+                .note_once(DiagnosticKind::StoreRefusesScan, || {
+                    format!("{NOT_PROLONGED} Redis says: {cause}")
+                }),
             Report::Shared(pattern) => events.note_once(DiagnosticKind::QuotaShared, || {
                 format!("The cluster rule on `{pattern}` {SHARED}")
             }),
@@ -92,6 +98,17 @@ mod absent {
     pub(crate) enum Link {}
     pub(crate) enum Ledger {}
     pub(crate) enum Cluster {}
+    pub(crate) enum Periods {}
+
+    impl Periods {
+        pub(crate) fn start(link: &Link) -> Self {
+            match *link {}
+        }
+
+        pub(crate) fn follow<'a>(&self, _: impl Iterator<Item = &'a Arc<Ledger>>) {
+            match *self {}
+        }
+    }
 
     impl Link {
         pub(crate) fn client_id(&self, _: &[u8]) -> u128 {

@@ -31,6 +31,8 @@ pub enum DiagnosticKind {
     ActionsNotFollowed,
     /// Redis has evicted keys for lack of memory, so clients may have got their limits again.
     StoreEvicts,
+    /// Redis does not allow the `SCAN` that keeps counts when a rule's period grows.
+    StoreRefusesScan,
     /// Two engines with one store have unnamed cluster rules that share a limit.
     QuotaShared,
     /// The state file could not be written the last time.

@@ -275,10 +275,13 @@ impl<C: Control> ControlGate<C> {
     }
 
     /// Takes a waiter out of its queue, and returns anything that it was granted meanwhile.
-    fn withdraw(place: &WaitHandle, allowance: &mut Allowance<C::State>) -> Option<Grant> {
+    fn withdraw(&self, place: &WaitHandle, allowance: &mut Allowance<C::State>) -> Option<Grant> {
         if let Some(queue) = allowance.extension_mut::<Queue>().filter(|it| it.has(place)) {
             queue.remove(place.position);
             queue.note_loss(place.position.priority());
+            if queue.len() == 0 {
+                self.control.note_empty_queue(allowance);
+            }
         }
         place.signal.grant.lock().take()
     }
@@ -308,7 +311,7 @@ impl<C: Control> Waiting for ControlGate<C> {
                     Progress::Waits { until: next.unwrap_or(place.deadline).min(place.deadline) }
                 }
                 None => {
-                    let grant = Self::withdraw(place, locked.allowance);
+                    let grant = self.withdraw(place, locked.allowance);
                     self.serve(locked.allowance, &mut locked.cx);
                     grant.map_or_else(
                         || Progress::Lost(self.retry(locked.allowance, &mut locked.cx)),
@@ -323,7 +326,7 @@ impl<C: Control> Waiting for ControlGate<C> {
 
     fn leave(&self, (claim, place): &Queued, request: &Request<'_>) {
         self.lock(claim, request, |mut locked| {
-            let grant = Self::withdraw(place, locked.allowance);
+            let grant = self.withdraw(place, locked.allowance);
             for ticket in grant.into_iter().flat_map(|it| [it.yield_ticket, it.ticket]).flatten() {
                 self.control.release(locked.allowance, &mut locked.cx, ticket, End::Withdrawn);
             }

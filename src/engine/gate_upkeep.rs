@@ -250,14 +250,6 @@ impl<C: Control> Upkeep for ControlGate<C> {
         let Some((own, new)) = self.rate(now).zip(next.rate(now)) else { return };
         if is_too_coarse(own, new) {
             self.table.refine(&self.control, &new.0, now);
-        } else if new.0.expiry(now) > own.0.expiry(now) {
-            next.prolong();
-        }
-    }
-
-    fn prolong(&self) {
-        if C::KEEPS_HOLDS {
-            self.table.for_each(|allowance| self.control.prolong(allowance));
         }
     }
 

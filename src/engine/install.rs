@@ -78,6 +78,9 @@ impl Engine {
         #[cfg(feature = "state")]
         self.state_file.as_ref().inspect(|file| file.follow(&new));
         self.plans.set_rules(new.clone());
+        if let Some(periods) = &self.services.periods {
+            periods.follow(new.rules.iter().filter_map(|it| it.ledger.as_ref()));
+        }
 
         let kept: HashSet<_> = new.with_tables().map(|active| active.state.rank).collect();
         let dropped = before.iter().filter(|(rank, _)| !kept.contains(rank));

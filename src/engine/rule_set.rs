@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::AllowanceError;
 use super::active::ActiveRule;
-use super::cluster::{Ledger, Link};
+use super::cluster::{Ledger, Link, Periods};
 use super::events::EventBus;
 use super::hasher::KeyHasher;
 use super::inherit::predecessors;
@@ -31,6 +31,7 @@ pub(super) struct Services {
     pub(super) name_budget: Arc<Budget>,
     pub(super) events: Arc<EventBus>,
     pub(super) link: Option<Arc<Link>>,
+    pub(super) periods: Option<Periods>,
 }
 
 impl Services {

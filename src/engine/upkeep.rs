@@ -48,9 +48,6 @@ pub(super) trait Upkeep: Send + Sync {
     /// Fits the table and its waiters to the rule's next version.
     fn hand_over(&self, next: &dyn Upkeep, now: Nanos);
 
-    /// Keeps the counts that are elsewhere from expiring by the period of the rule's last version.
-    fn prolong(&self);
-
     /// For the rule's next version to take over.
     fn table(&self) -> Arc<dyn Any + Send + Sync>;
 

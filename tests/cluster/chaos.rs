@@ -118,16 +118,10 @@ impl Site {
             }
             Fault::PlannedFailOver => {
                 let Topology::Sentinel(sentinels) = &self.topology else { unreachable!() };
-                let mut asked = began;
                 // Sentinel takes ten seconds to demote the old primary.
                 for check in (0..900).take_while(|_| is_primary(&self.servers[at])) {
                     if check % 200 == 0 {
-                        if check > 0 {
-                            // It took the promotion back, and with it what that server had counted.
-                            self.outages.long.push(asked..asked + 1_000_000);
-                        }
                         ask_for_failover(&sentinels[0]).await;
-                        asked = micros();
                     }
                     sleep(Duration::from_millis(100)).await;
                 }

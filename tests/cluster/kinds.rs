@@ -227,7 +227,37 @@ async fn a_turn_that_is_too_far_off_is_refused_and_one_that_is_given_up_goes_to_
         replicas(Limit::per_minute(1).pace(MINUTE + MINUTE / 2), || store(&server.url())).await;
     assert_eq!(admitted(&a, "", 1).await, 1);
     assert!(tokio::time::timeout(Duration::from_millis(300), admitted(&a, "", 1)).await.is_err());
-    // That turn is the replica's until it has passed, so its next caller has it.
-    assert_eq!(admitted(&b, "", 1).await, 0);
-    assert!(tokio::time::timeout(Duration::from_millis(300), admitted(&a, "", 1)).await.is_err());
+
+    let waiter = waiting(&b).await;
+    assert_eq!(admitted(&a, "", 1).await, 0);
+    drop(waiter);
+    drop(waiting(&a).await);
+}
+
+/// A call that is in the queue. It is made again while a turn that was given up is on its way back.
+async fn waiting(sentinel: &Sentinel) -> impl Future<Output = usize> {
+    for _ in 0..200 {
+        let mut call = Box::pin(admitted(sentinel, "", 1));
+        match tokio::time::timeout(Duration::from_millis(500), &mut call).await {
+            Ok(admitted) => assert_eq!(admitted, 0),
+            Err(_) => return call,
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("it never got a turn");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_turn_that_is_given_up_before_a_later_one_goes_to_another_replica() {
+    let server = Server::new();
+    let [a, b, c] =
+        replicas(Limit::per_minute(1).pace(2 * MINUTE + MINUTE / 2), || store(&server.url())).await;
+    assert_eq!(admitted(&a, "", 1).await, 1);
+    let (first, _second) = (waiting(&a).await, waiting(&b).await);
+    assert_eq!(admitted(&c, "", 1).await, 0);
+
+    drop(first);
+    let _instead = waiting(&c).await;
+    assert_eq!(admitted(&a, "", 1).await, 0);
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::sleep;
 use tower_sentinel::{DiagnosticKind, Key, Limit, Outcome, Rules, Sentinel};
 
 use crate::faults::{admitted_at_once, far_from, is_reported};
@@ -256,15 +257,62 @@ async fn code_that_is_not_async_can_use_a_cluster_rule() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_longer_period_keeps_the_counts_of_keys_that_stay_quiet() {
-    let server = Server::new();
-    let rule = |limit: Limit| limit.by(Key::named("user")).name("rule").cluster();
-    let first = engine(rule(Limit::per_second(5)), store(&server.url()));
-    assert_eq!(admitted(&first, "ann", 4).await, 4);
-    first.reload(rule(Limit::per_hour(5))).unwrap();
+    for (name, restarts) in [(Some("rule"), false), (Some("rule"), true), (None, false)] {
+        let server = Server::new();
+        let rule = |limit: Limit| name.into_iter().fold(by_user(limit).cluster(), Limit::name);
+        let start = |limit| engine(rule(limit), store(&server.url()));
+        let short = || Limit::rate(5, Duration::from_secs(2));
+        let (gone, mut kept) = (start(short()), start(short()));
+        assert_eq!(admitted(&gone, "ann", 4).await, 4);
+        assert_eq!(admitted(&kept, "bob", 3).await, 3);
+        eventually("the period was noted", || has_period(&server)).await;
+        drop(gone);
+        match restarts {
+            true => kept = start(Limit::per_hour(5)),
+            false => kept.reload(rule(Limit::per_hour(5))).unwrap(),
+        }
 
-    tokio::time::sleep(Duration::from_millis(1500)).await;
-    let second = engine(rule(Limit::per_hour(5)), store(&server.url()));
-    assert_eq!(admitted(&second, "ann", 4).await, 1);
+        sleep(Duration::from_millis(2500)).await;
+        let newcomer = start(Limit::per_hour(5));
+        let left = (admitted(&newcomer, "ann", 4).await, admitted(&kept, "bob", 4).await);
+        assert_eq!(left, (1, 2), "{name:?}, {restarts}");
+    }
+}
+
+fn has_period(server: &Server) -> bool {
+    !server.run::<Vec<String>>("KEYS test:v1:period:*").is_empty()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_longer_period_keeps_the_counts_of_keys_without_room() {
+    let server = Server::new();
+    let start =
+        |limit| engine(by_user(limit).max_keys(1).name("rule").cluster(), store(&server.url()));
+    let first = start(Limit::rate(5, Duration::from_secs(2)));
+    assert_eq!(admitted(&first, "ann", 1).await + admitted(&first, "late", 4).await, 5);
+    eventually("the period was noted", || has_period(&server)).await;
+    drop(first);
+
+    let second = start(Limit::per_calendar_month(5));
+    sleep(Duration::from_millis(2500)).await;
+    assert_eq!(admitted(&second, "late", 4).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_refuses_the_scan_for_a_longer_period_is_reported() {
+    let server = Server::new();
+    server.run::<()>("ACL SETUSER default -scan");
+    let rule = |limit| by_user(limit).name("rule").cluster();
+    let sentinel = engine(rule(Limit::per_minute(5)), store(&server.url()));
+    eventually("the period was noted", || has_period(&server)).await;
+    let is_reported = || has(&sentinel, DiagnosticKind::StoreRefusesScan);
+    assert!(!is_reported());
+
+    sentinel.reload(rule(Limit::per_hour(5))).unwrap();
+    eventually("it was reported", is_reported).await;
+    assert_eq!(admitted(&sentinel, "ann", 9).await, 5);
 }
 
 #[tokio::test]
@@ -290,7 +338,7 @@ async fn redis_learns_of_an_outages_admissions_for_keys_without_room() {
         }
         server.signal("-CONT");
         connected(&first).await;
-        tokio::time::sleep(Duration::from_millis(300)).await;
+        sleep(Duration::from_millis(300)).await;
 
         let (second, mut left) = (start(), 0);
         while let Ok(entry) = second.call("api").key("user", "bob").enter_async().await {

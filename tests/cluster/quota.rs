@@ -306,7 +306,9 @@ async fn the_stored_format_is_stable_expires_and_holds_no_value_of_a_key() {
     assert_eq!((server.allowances(), passed), (vec![key.to_owned()], 2));
     for key in server.run::<Vec<String>>("KEYS *") {
         assert!(key.starts_with("test:v1:"), "{key}");
-        assert!((1..=3_601).contains(&server.run::<i64>(&format!("TTL {key}"))), "{key}");
+        // The note of a rule's period outlasts the keys that are written before its next renewal.
+        let longest = if key.contains(":period:") { 3_615 } else { 3_601 };
+        assert!((1..=longest).contains(&server.run::<i64>(&format!("TTL {key}"))), "{key}");
     }
 
     let with_secret = engine(rules, store(&server.url()).secret("pepper"));

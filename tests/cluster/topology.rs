@@ -240,6 +240,13 @@ async fn redis_sentinel_leads_to_the_next_primary_even_if_one_sentinel_is_frozen
     assert_eq!(admitted(&b, "", 9).await, 4);
 }
 
+async fn listening(sentinels: &[Server]) {
+    eventually("it listened", || {
+        sentinels.iter().all(|it| it.run::<String>("CLIENT LIST").contains(" sub=3"))
+    })
+    .await;
+}
+
 /// Has a healthy primary replaced, once Sentinel is ready to.
 pub(crate) async fn ask_for_failover(sentinel: &str) {
     let mut sentinel = redis::Client::open(sentinel).unwrap().get_connection().unwrap();
@@ -256,10 +263,7 @@ async fn a_planned_failover_loses_no_count_and_no_slot() {
         .rule("api", Limit::in_flight(5).name("slots").cluster());
     let store = RedisStore::sentinel(sentinels.iter().map(Server::url), "redis://main", "test");
     let sentinel = engine(rules, store.unwrap());
-    eventually("it listened", || {
-        sentinels.iter().all(|it| it.run::<String>("CLIENT LIST").contains(" sub=3"))
-    })
-    .await;
+    listening(&sentinels).await;
     let held = sentinel.call("api").key("user", "ann").enter_async().await.unwrap();
 
     ask_for_failover(&sentinels[2].url()).await;
@@ -276,6 +280,42 @@ async fn a_planned_failover_loses_no_count_and_no_slot() {
     }
     assert_eq!(sentinel.allowance("slots").peek().await.unwrap().used, 0);
     assert_eq!(local_decisions(&sentinel), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_promotion_that_is_given_up_loses_no_count_no_hold_and_no_slot() {
+    let ([primary, replica], sentinels) = watched_pair(&[]).await;
+    let rules = Rules::builder()
+        .rule("api", Limit::per_hour(30).by(Key::named("user")).name("rate").cluster())
+        .rule("api", Limit::in_flight(5).name("slots").cluster());
+    let watched = RedisStore::sentinel(sentinels.iter().map(Server::url), "redis://main", "test");
+    let sentinel = engine(rules.clone(), watched.unwrap());
+    listening(&sentinels).await;
+    assert_eq!(admitted(&sentinel, "ann", 3).await, 3);
+    let held = sentinel.call("api").key("user", "bob").enter_async().await.unwrap();
+
+    // The sentinels can't see that the promotion has worked.
+    replica.run::<()>("ACL SETUSER default -info");
+    ask_for_failover(&sentinels[0].url()).await;
+    let has_replica =
+        |server: &Server| server.run::<String>("INFO replication").contains("slave0:");
+    eventually("it was promoted", || !has_replica(&primary)).await;
+    assert_eq!(admitted(&sentinel, "ann", 4).await, 4);
+    sentinel.allowance("rate").key("eve").hold(Duration::from_secs(600)).await.unwrap();
+    drop(held);
+    let direct = engine(rules, store(&primary.url()));
+    let ann = direct.allowance("rate").key("ann");
+    assert_eq!(ann.peek().await.unwrap().used, 3);
+
+    let mut tries = 0..600;
+    while ann.peek().await.unwrap().used < 7 {
+        tries.next().expect("the counts never came back");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert_eq!(admitted(&sentinel, "ann", 30).await, 23);
+    assert_eq!(admitted(&direct, "eve", 1).await, 0);
+    assert_eq!(sentinel.allowance("slots").peek().await.unwrap().used, 0);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 --
 -- `terms.bucket` is the time that it takes to fill, or zero if it holds only the request at hand.
 -- A caller that can `wait` gets the next turn within that time, and those of `terms.lease` more.
+-- Turns that were given back after others had been reserved are spare. They are kept as buckets are.
 function kinds.bucket(it, terms, call)
   local notes, each = it.notes, terms.period / math.max(terms.limit, 1)
 
@@ -29,20 +30,33 @@ function kinds.bucket(it, terms, call)
       local before = empty_at(now - time, terms.bucket)
       notes[EMPTY_AT] = math.max(before, math.min(before + taken, now))
     elseif word == 'reset' then
-      notes[EMPTY_AT] = nil
+      notes[EMPTY_AT], it.lasts, it.counts = nil, {}, {}
     elseif notes[EMPTY_AT] then
       local back = math.floor(number * each)
-      -- What it has regained since can't come back again, nor a turn that others have come after.
+      -- What it has regained since can't come back again, and a turn that others have come after is spare.
       if word == 'give back' and terms.bucket > 0 and time <= now then
         back = math.max(0, math.min(back, time + terms.bucket - now))
       elseif word == 'give back' and time ~= notes[EMPTY_AT] then
         back = 0
+        local at = #it.lasts + 1
+        while at > 1 and it.lasts[at - 1] > time do at = at - 1 end
+        if time > now then
+          table.insert(it.lasts, at, time)
+          table.insert(it.counts, at, number)
+        end
       end
       notes[EMPTY_AT] = math.max(1, notes[EMPTY_AT] - back)
     end
   end
 
   local function grant()
+    for at, turn in ipairs(it.lasts) do
+      local spare = it.counts[at]
+      if spare >= call.least and turn >= now and turn <= math.min(now + (call.wait or 0), notes[EMPTY_AT] or 0) then
+        it.counts[at] = 0
+        return math.min(call.needed, spare), turn
+      end
+    end
     local start = empty_at(now, terms.bucket > 0 and terms.bucket or call.least * each)
     local ahead = math.min(call.wait or 0, terms.lease)
     -- One microsecond makes up for rounding.

@@ -8,6 +8,7 @@ const DIAGNOSTIC_KINDS = {
   StoreUnreachable: ["Redis unreachable", "bad"],
   ActionsNotFollowed: ["Actions not followed", "bad"],
   StoreEvicts: ["Redis evicts keys", "bad"],
+  StoreRefusesScan: ["Redis refuses SCAN", "bad"],
   QuotaShared: ["Limit shared", "bad"],
   CannotWait: ["Cannot wait", "bad"],
   SignalUnreadable: ["Signal unreadable", "bad"],
