@@ -117,6 +117,7 @@ mod manual {
         Observability: "docs/observability.md",
         Proxies: "docs/proxies.md",
         Quotas: "docs/quotas.md",
+        Recipes: "docs/recipes.md",
         Rules: "docs/rules.md",
         Testing: "docs/testing.md",
     }
