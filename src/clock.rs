@@ -167,10 +167,10 @@ impl From<ManualClock> for Clock {
 /// # Ok::<(), tower_sentinel::RuleError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct ManualClock(Arc<Hands>);
+pub struct ManualClock(Arc<ManualTime>);
 
 #[derive(Debug, Default)]
-struct Hands {
+struct ManualTime {
     now: AtomicU64,
     /// Added to `now` with wrapping, it gives the date.
     date_offset: AtomicU64,

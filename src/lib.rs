@@ -63,8 +63,8 @@ pub use crate::control::{BreakerState, Outcome};
 pub use crate::engine::StateError;
 pub use crate::engine::{
     AllowanceError, AllowanceErrorKind, AllowanceHandle, AllowanceStatus, Blocked, BreakerEvent,
-    BreakerEvents, Call, Client, Clients, ClusterStatus, Diagnostic, DiagnosticKind, Entry, Event,
-    Events, Quota, RuleChange, RuleStatus, Sentinel, SentinelBuilder, Spread,
+    BreakerEvents, Call, ClientStatus, ClusterStatus, Diagnostic, DiagnosticKind, Entry, Event,
+    Events, Quota, RuleChange, RuleStatus, Sentinel, SentinelBuilder, Spread, TopClients,
 };
 pub use crate::http::{
     Admission, ForwardedHeader, InvalidProxy, QuotaHeaders, Reply, TrustedProxies,

@@ -74,8 +74,8 @@ impl Sentinel {
     ///
     /// TOML that is cut off between two lines can be valid. So a version must stay the same for 5
     /// seconds if it has lost its last rule or a field of that rule, or if it ends in a new limit
-    /// without `by` or a new deny rule without a test. A file whose last line is `# end` never
-    /// waits, and is safe from a longer stall: once a version has had it, all later ones must.
+    /// without `by` or a new deny rule without a test. Make `# end` the last line to spare that wait,
+    /// and to be safe from a longer stall: a later version that has lost the line counts as cut off.
     ///
     /// ```no_run
     /// use tower_sentinel::{Rules, Sentinel};

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use super::running::Running;
 use super::{
-    BreakerState, Change, Context, Control, Course, End, Notice, Outcome, Request, Retry, Stage,
+    BreakerState, CallEvent, Change, Context, Control, End, Notice, Outcome, Request, Retry, Stage,
     Taken, Ticket, Timing, Verdict,
 };
 use crate::clock::{Nanos, nanos};
@@ -207,7 +207,7 @@ impl Policy for Breaker {
         Some(self.span)
     }
 
-    fn add_batch(&self, circuit: &mut Circuit, history: &mut History, good: Uses) {
+    fn add_uses(&self, circuit: &mut Circuit, history: &mut History, good: Uses) {
         if let Circuit::Closed(counts) = circuit {
             self.count(counts, history, good.last_at, good.net as u64, false);
         }
@@ -338,16 +338,16 @@ impl Control for Breaker {
         circuit: &mut Allowance<Circuit>,
         cx: &mut Context<'_>,
         ticket: &mut Ticket,
-        course: Course<'_>,
+        event: CallEvent<'_>,
     ) {
         let room = if matches!(**circuit, Circuit::Closed(_)) { cx.history.room } else { return };
         let (Some(number), Some(running)) = (ticket.outer, circuit.extend::<Running>(room)) else {
             return;
         };
-        match course {
-            Course::Waits => _ = running.remove(number),
-            Course::Starts => ticket.outer = Some(running.add(cx.now)),
-            Course::Uploads(excuse) => running.excuse(number, excuse),
+        match event {
+            CallEvent::Waits => _ = running.remove(number),
+            CallEvent::Starts => ticket.outer = Some(running.add(cx.now)),
+            CallEvent::Uploads(excuse) => running.excuse(number, excuse),
         }
     }
 

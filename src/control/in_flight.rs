@@ -21,7 +21,7 @@ impl Policy for InFlight {
         slots.0 == 0
     }
 
-    fn add_batch(&self, slots: &mut Slots, _: &mut History, uses: Uses) {
+    fn add_uses(&self, slots: &mut Slots, _: &mut History, uses: Uses) {
         slots.0 += uses.net as i32;
     }
 }

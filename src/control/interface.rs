@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use super::{
-    Answer, BreakerState, Change, Course, End, Inquiry, RemoteStatus, Taken, Ticket, Usage, Verdict,
+    Answer, BreakerState, CallEvent, Change, End, Inquiry, RemoteStatus, Taken, Ticket, Usage,
+    Verdict,
 };
 use crate::clock::Nanos;
 use crate::rule::KeyValue;
@@ -44,7 +45,7 @@ pub(crate) trait Control: Policy + Send + Sync + 'static {
         _: &mut Allowance<Self::State>,
         _: &mut Context<'_>,
         _: &mut Ticket,
-        _: Course<'_>,
+        _: CallEvent<'_>,
     ) {
     }
 

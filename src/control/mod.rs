@@ -22,7 +22,7 @@ pub(crate) use pace::Pace;
 pub(crate) use rate::Rate;
 pub(crate) use system::{Cpu, Load, MeanRt, System};
 pub(crate) use verdict::{
-    Answer, Change, Course, End, Excuse, Inquiry, Pending, RemoteStatus, Retry, Stage, Status,
-    Taken, Ticket, Timing, Usage, Verdict,
+    Answer, CallEvent, Change, End, Inquiry, Pending, RemoteStatus, Retry, Stage, Status, Taken,
+    Ticket, Timing, UploadWait, Usage, Verdict,
 };
 pub(crate) use warm_up::WarmUp;

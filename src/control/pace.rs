@@ -7,7 +7,7 @@
 use super::{Change, Context, Control, End, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
 use crate::rule::MAX_AMOUNT;
-use crate::store::{Allowance, Counting, History, Lookup, Policy, State};
+use crate::store::{Allowance, History, Lookup, Policy, SketchWindow, State};
 use crate::window::{LONGEST_DEBT, TallyBucket};
 
 /// Times before the clock's origin are needed: a full bucket was empty long ago.
@@ -201,20 +201,20 @@ impl Policy for Pace {
     }
 
     /// A bucket is within its bound if it gives no more than its size in the time it takes to fill.
-    fn counting(&self, _: Nanos) -> Option<Counting> {
+    fn sketch_window(&self, _: Nanos) -> Option<SketchWindow> {
         let most = self.size(self.most).filter(|_| self.max_wait == 0)?;
-        Some(Counting { period: self.memory as Nanos, most, window: None })
+        Some(SketchWindow { period: self.memory as Nanos, most, window: None })
     }
 
     /// As if it were all spent just now, since the counts don't say how it was spread.
-    fn add_counted(
+    fn add_estimate(
         &self,
         schedule: &mut Schedule,
         _: &mut History,
         spent: TallyBucket,
         at: &Lookup,
     ) {
-        let empty_at = match self.counting(at.now) {
+        let empty_at = match self.sketch_window(at.now) {
             Some(_) => {
                 self.turn(schedule, spent.count, at.limit.max(1), at.now).min(at.now as Time)
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Change, Context, Control, End, Request, Retry, Stage, Taken, Ticket, Usage, Verdict};
 use crate::clock::Nanos;
-use crate::store::{Allowance, Count, Counting, History, Lookup, Policy, Uses};
+use crate::store::{Allowance, Count, History, Lookup, Policy, SketchWindow, Uses};
 use crate::window::{CalendarWindows, Span, TallyBucket, Windows};
 
 /// A longer history is too slow to follow for each of a key's requests.
@@ -50,18 +50,18 @@ impl<W: Windows> Policy for Rate<W> {
         self.at(now, |span, _| Some(*span))
     }
 
-    fn add_batch(&self, count: &mut Count, history: &mut History, uses: Uses) {
+    fn add_uses(&self, count: &mut Count, history: &mut History, uses: Uses) {
         self.at(uses.last_at, |span, _| count.add(history, span, uses.last_at, uses.net as u64));
     }
 
-    fn counting(&self, now: Nanos) -> Option<Counting> {
+    fn sketch_window(&self, now: Nanos) -> Option<SketchWindow> {
         self.at(now, |span, now| {
             let window = self.windows.calendar().map(|_| (span.start(now), span.next_edge(now)));
-            Some(Counting { period: span.period, most: self.most, window })
+            Some(SketchWindow { period: span.period, most: self.most, window })
         })
     }
 
-    fn add_counted(
+    fn add_estimate(
         &self,
         count: &mut Count,
         history: &mut History,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use super::Excuse;
+use super::UploadWait;
 use crate::clock::Nanos;
 use crate::store::Extension;
 
@@ -18,7 +18,7 @@ pub(super) struct Running {
 
 struct Call {
     start: Nanos,
-    excuse: Option<Arc<dyn Excuse>>,
+    excuse: Option<Arc<dyn UploadWait>>,
 }
 
 impl Extension for Running {
@@ -49,7 +49,7 @@ impl Running {
         self.calls.clear();
     }
 
-    pub(super) fn excuse(&mut self, number: NonZeroU64, excuse: &Arc<dyn Excuse>) {
+    pub(super) fn excuse(&mut self, number: NonZeroU64, excuse: &Arc<dyn UploadWait>) {
         if let Some(call) = self.calls.get_mut(&number) {
             call.excuse = Some(excuse.clone());
         }

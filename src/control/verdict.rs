@@ -54,7 +54,7 @@ pub(crate) struct Ticket {
     pub(crate) timing: Timing,
 }
 
-/// Whether a control times a request from its ticket on, and so has to know its [`Course`].
+/// Whether a control times a request from its ticket on, and so has to know its [`CallEvent`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Timing {
     Off,
@@ -64,13 +64,13 @@ pub(crate) enum Timing {
 
 /// Something that happens to an admitted request, and that bears on its time.
 #[derive(Clone, Copy)]
-pub(crate) enum Course<'a> {
+pub(crate) enum CallEvent<'a> {
     /// It has to wait, for a queue or for Redis.
     Waits,
     /// Its waits are over.
     Starts,
     /// It has a body, for which the service may have to wait.
-    Uploads(&'a Arc<dyn Excuse>),
+    Uploads(&'a Arc<dyn UploadWait>),
 }
 
 impl Ticket {
@@ -96,7 +96,7 @@ pub(crate) enum Stage {
 }
 
 /// Tells how long a call has so far waited for its client, which is not the service's doing.
-pub(crate) trait Excuse: Send + Sync {
+pub(crate) trait UploadWait: Send + Sync {
     fn waited(&self) -> Nanos;
 }
 

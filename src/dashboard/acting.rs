@@ -16,7 +16,7 @@ const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 
 /// What an action has done to a rule, or would.
 #[derive(Serialize)]
-pub(super) struct Outcome {
+pub(super) struct OverrideResponse {
     rule: String,
     change: String,
     /// The rule in words, where it exists.
@@ -59,7 +59,7 @@ pub(super) async fn finish(
     + Send
     + Sync
     + 'static,
-) -> Result<Json<Outcome>> {
+) -> Result<Json<OverrideResponse>> {
     let (action, change) = replica.act(sentinel, dry_run, act).await?;
     let (before, after, starts_afresh) =
         change.map(|it| (it.before, it.after, it.starts_afresh)).unwrap_or_default();
@@ -74,5 +74,5 @@ pub(super) async fn finish(
     let (replicas, gaps) = followed
         .map(|it| (it.all.into_iter().map(|(name, ())| name).collect(), it.gaps))
         .unwrap_or_default();
-    Ok(Json(Outcome { rule, change, before, after, starts_afresh, undo, replicas, gaps }))
+    Ok(Json(OverrideResponse { rule, change, before, after, starts_afresh, undo, replicas, gaps }))
 }

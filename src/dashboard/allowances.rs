@@ -42,7 +42,7 @@ enum Verb {
 }
 
 #[derive(Serialize)]
-pub(super) struct Outcome {
+pub(super) struct AllowanceResponse {
     rule: String,
     key: Option<String>,
     client: Option<ClientId>,
@@ -85,7 +85,7 @@ pub(super) async fn act(
     State(app): State<App>,
     Operator(operator): Operator,
     body: Result<Json<Body>, JsonRejection>,
-) -> Result<Json<Outcome>> {
+) -> Result<Json<AllowanceResponse>> {
     let Json(Body { rule: name, key, client, action: verb, time, dry_run }) = body?;
     let (App { sentinel, replica, .. }, mut target) =
         (&app, Target { rule: name.clone(), values: values(key)?, client });
@@ -122,7 +122,7 @@ pub(super) async fn act(
         known.chain(recorded.map(|it| it.value)).find(|it| !it.is_empty()).unwrap_or_default();
     let client = target.client.map(|id| NamedClient { id, value });
     if verb == Verb::Peek {
-        return Ok(Json(Outcome::new(name, client, before, None)));
+        return Ok(Json(AllowanceResponse::new(name, client, before, None)));
     }
 
     let now = journal::date(sentinel.clock());
@@ -163,10 +163,10 @@ pub(super) async fn act(
     let after = if dry_run { before } else { peek().await? };
     let can_be_undone = action.undo.is_some();
     let undo = (can_be_undone && !dry_run).then_some(action.id);
-    Ok(Json(Outcome {
+    Ok(Json(AllowanceResponse {
         undo,
         can_be_undone,
-        ..Outcome::new(name, client, after, Some(action.text))
+        ..AllowanceResponse::new(name, client, after, Some(action.text))
     }))
 }
 
@@ -225,7 +225,7 @@ pub(super) fn change(
     Ok((Action { id, ..action }, ()))
 }
 
-impl Outcome {
+impl AllowanceResponse {
     fn new(
         rule: String,
         client: Option<NamedClient>,

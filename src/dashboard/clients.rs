@@ -14,7 +14,8 @@ use super::questions::{Gaps, Question};
 use super::report::{ClientReport, ClientsReport};
 use super::views::AllowanceView;
 use crate::Spread;
-use crate::rule::Time;
+use crate::rule::{Rule, Time, Window};
+use crate::window::Unit;
 
 const LISTED: usize = 20;
 
@@ -51,6 +52,8 @@ struct ClientView {
 #[derive(Serialize)]
 struct SpreadView {
     period: Option<String>,
+    /// The time that the uses are of, in words.
+    when: String,
     /// The rule's own.
     limit: Option<u64>,
     /// Each amount that has been used, and by how many clients.
@@ -107,6 +110,7 @@ pub(super) async fn serve(
     };
     let spread = SpreadView {
         period: rule.period().map(|period| Time(period).to_string()),
+        when: when(&rule),
         limit: rule.amount(),
         uses: spread.iter().collect(),
         includes_refused: rule.is_shadow()
@@ -120,6 +124,18 @@ pub(super) async fn serve(
     };
     let replicas = answers.all.iter().map(|(name, _)| name.clone()).collect();
     Ok(Json(ClientsView { rule: name, refused, fullest, spread, replicas, gaps: answers.gaps }))
+}
+
+fn when(rule: &Rule) -> String {
+    let calendar = rule
+        .limit()
+        .filter(|it| it.window.kind == Window::Calendar)
+        .and_then(|it| Unit::of(it.period?));
+    match (rule.period(), calendar) {
+        (_, Some(unit)) => format!("this {unit:?}").to_lowercase(),
+        (Some(period), None) => format!("in the last {}", Time(period)),
+        (None, None) => "at this moment".into(),
+    }
 }
 
 /// A client's refusals add up, and its allowance is the fullest that any replica has.

@@ -89,7 +89,7 @@ impl EventView {
             Event::Operator { action, .. } => ("action", action.clone()),
             Event::OverrideEnded { .. } => ("override_ended", "An override ended".into()),
             Event::RedisConnected => ("redis_connected", "Connected to Redis".into()),
-            Event::RedisAway { cause } => ("redis_away", format!("Redis is away: {cause}")),
+            Event::RedisUnreachable { cause } => ("redis_away", format!("Redis is away: {cause}")),
             Event::Diagnostic(diagnostic) => ("diagnostic", diagnostic.message.clone()),
         };
         Self {

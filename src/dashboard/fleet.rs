@@ -20,7 +20,7 @@ pub(super) struct Fleet {
     pub(super) name: String,
     pub(super) channel: Option<Channel>,
     /// Why this replica can't hear the others, if it can't.
-    deafness: Mutex<Option<String>>,
+    listen_error: Mutex<Option<String>>,
     asking: Mutex<HashMap<u64, mpsc::UnboundedSender<Message>>>,
 }
 
@@ -63,7 +63,7 @@ impl Fleet {
         Self {
             name,
             channel,
-            deafness: Mutex::new(Some("not connected yet".into())),
+            listen_error: Mutex::new(Some("not connected yet".into())),
             asking: Mutex::default(),
         }
     }
@@ -73,7 +73,7 @@ impl Fleet {
         let Some(channel) = self.channel.as_ref().filter(|_| enough > 0) else {
             return Replies::default();
         };
-        if let fault @ Some(_) = self.deafness.lock().clone() {
+        if let fault @ Some(_) = self.listen_error.lock().clone() {
             return Replies { fault, ..Replies::default() };
         }
         let ((sender, mut receiver), asking) = (mpsc::unbounded_channel(), Asking(self, random()));
@@ -114,9 +114,9 @@ impl Fleet {
             Ok(message) if message.from != self.name => on_question(message),
             _ => {}
         };
-        let ended = channel.listen(&self.name, || *self.deafness.lock() = None, each).await;
+        let ended = channel.listen(&self.name, || *self.listen_error.lock() = None, each).await;
         let has_worked = ended.is_ok();
-        *self.deafness.lock() =
+        *self.listen_error.lock() =
             Some(ended.err().unwrap_or_else(|| "the connection was lost".into()));
         has_worked
     }

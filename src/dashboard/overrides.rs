@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::access::{App, Operator};
-use super::acting::{Outcome, finish, parse_time, try_out};
+use super::acting::{OverrideResponse, finish, parse_time, try_out};
 use super::error::{ApiError, Result};
 use super::events::roughly;
 use super::journal::{self, Action, Date, Journal, SavedOverride, Undo};
@@ -110,7 +110,7 @@ pub(super) async fn set(
     State(app): State<App>,
     Operator(operator): Operator,
     body: Result<Json<Body>, JsonRejection>,
-) -> Result<Json<Outcome>> {
+) -> Result<Json<OverrideResponse>> {
     let Json(Body { rule, set, time, dry_run }) = body?;
     let time = time.as_deref().map(parse_time).transpose()?;
     if set.is_empty() {
@@ -163,7 +163,7 @@ pub(super) async fn remove(
     Operator(operator): Operator,
     query: Result<Query<Removal>, QueryRejection>,
     body: Bytes,
-) -> Result<Json<Outcome>> {
+) -> Result<Json<OverrideResponse>> {
     let Query(Removal { rule, id, dry_run }) =
         query.map_err(|it| ApiError::invalid(it.body_text()))?;
     if !body.is_empty() {

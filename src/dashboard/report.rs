@@ -13,7 +13,7 @@ use super::journal::{ClientId, Date};
 use super::query::{Selection, is_open, is_refusing};
 use super::replica::Replica;
 use super::views::{AllowanceView, ClusterView, DiagnosticView, RuleView, Totals, TrafficPart};
-use crate::{Client, Clients, RuleStatus, Sentinel, Stats};
+use crate::{ClientStatus, RuleStatus, Sentinel, Stats, TopClients};
 
 /// How many more items than a page needs a replica names, since other replicas rank them differently.
 const SPARE_RESOURCES: usize = 1000;
@@ -191,12 +191,13 @@ impl ClientsReport {
         with_values: bool,
     ) -> Self {
         let report = Self { salt: replica.salt, ..Self::default() };
-        let Ok(Clients { refused, fullest, spread, shared_uses }) = sentinel.clients(rule) else {
+        let Ok(TopClients { refused, fullest, spread, shared_uses }) = sentinel.clients(rule)
+        else {
             return report;
         };
-        let unique: BTreeMap<u128, Client> =
+        let unique: BTreeMap<u128, ClientStatus> =
             refused.into_iter().chain(fullest).map(|it| (it.id, it)).collect();
-        let client = |it: Client| ClientReport {
+        let client = |it: ClientStatus| ClientReport {
             id: ClientId(it.id),
             value: with_values.then_some(it.value),
             refused: it.refused,

@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde::Deserialize;
 
 use super::access::{App, Operator};
-use super::acting::{Outcome, finish, try_out};
+use super::acting::{OverrideResponse, finish, try_out};
 use super::allowances;
 use super::error::{ApiError, Result};
 use super::journal::{self, Action, Journal, Undo};
@@ -26,7 +26,7 @@ pub(super) async fn undo(
     State(app): State<App>,
     Operator(operator): Operator,
     body: Result<Json<Body>, JsonRejection>,
-) -> Result<Json<Outcome>> {
+) -> Result<Json<OverrideResponse>> {
     let Json(Body { id, dry_run }) = body?;
     let act = move |sentinel: &Sentinel, journal: &mut Journal| {
         let at = journal.actions.iter().position(|it| it.id == id);

@@ -51,13 +51,13 @@ pub(super) struct ActiveRule {
 /// Stays the same for as long as a rule keeps its allowances.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Generation {
-    rank: (u64, usize),
+    load_order: (u64, usize),
     is_cluster: bool,
 }
 
 impl ActiveRule {
     pub(super) fn generation(&self) -> Generation {
-        Generation { rank: self.state.rank, is_cluster: self.rule.is_cluster() }
+        Generation { load_order: self.state.load_order, is_cluster: self.rule.is_cluster() }
     }
 
     /// The flags for the rule's next version. A changed pattern has to prove itself anew.
@@ -212,7 +212,7 @@ impl ActiveRule {
             let message = "The signal can no longer be read, so its last value stands.";
             report(DiagnosticKind::SignalUnreadable, message);
         }
-        if self.gate.census().is_some_and(|(_, overflowed)| overflowed > 0) {
+        if self.gate.key_counts().is_some_and(|(_, overflowed)| overflowed > 0) {
             report(DiagnosticKind::KeyTableFull, TABLE_FULL);
         }
 

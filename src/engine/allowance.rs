@@ -170,6 +170,13 @@ impl AllowanceHandle {
         let (engine, set) = (&self.sentinel.0, self.sentinel.0.plans.rules());
         let (active, now) = (set.find(&self.rule)?, engine.now());
         let change = change(now);
+        let is_breaker = active.rule.kind() == RuleKind::Breaker;
+        let before =
+            match change.filter(|_| is_breaker).map(|_| self.ask(active, None, now)).transpose()? {
+                Some(Finding::Here(before)) => before,
+                _ => Status::default(),
+            };
+        active.report_found(&before, now);
         let status = match self.ask(active, change, now)? {
             Finding::Here(status) => Ok(status),
             Finding::Elsewhere(status) => {
@@ -183,7 +190,7 @@ impl AllowanceHandle {
             status.map_err(|problem| AllowanceError::new(Unavailable, &self.rule, problem))?;
         active.report_found(&status, now);
         if let Some(change) = change {
-            report(active, change, &status, now);
+            report(active, change, status.breaker.filter(|it| Some(*it) != before.breaker), now);
         }
         Ok(AllowanceStatus::new(&status, engine.now()))
     }
@@ -291,7 +298,7 @@ impl AllowanceHandle {
     }
 }
 
-fn report(active: &ActiveRule, change: Change, status: &Status, now: Nanos) {
+fn report(active: &ActiveRule, change: Change, new_state: Option<BreakerState>, now: Nanos) {
     active.state.was_set.raise();
     let resource = active.rule.resource().into();
     match change {
@@ -303,7 +310,7 @@ fn report(active: &ActiveRule, change: Change, status: &Status, now: Nanos) {
         }
         _ => {}
     }
-    if let Some(state) = status.breaker {
+    if let Some(state) = new_state {
         active.report(Notice::Breaker(state), &resource, now);
     }
 }

@@ -40,7 +40,7 @@ pub struct Blocked {
 impl Blocked {
     /// Counts a refusal, and describes it.
     pub(super) fn record(plan: Arc<Plan>, refusal: Refusal, now: Nanos) -> Self {
-        plan.recorder.record(Observation::Block, now, plan.is_at_home());
+        plan.recorder.record(Observation::Block, now, plan.is_own_thread());
         plan.report(&[(refusal.step, Notice::Refused(refusal.key))], now);
         Self { plan, refusal, at: now }
     }
@@ -113,7 +113,9 @@ impl fmt::Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rule = &self.plan.rule(self.refusal.step).rule;
         write!(f, "{:?} was refused by rule {:?} ({rule})", self.resource(), self.rule())?;
-        self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry in {wait:.1?}"))
+        let rounded_up =
+            |wait: Duration| Duration::from_millis(wait.as_nanos().div_ceil(1_000_000) as u64);
+        self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry in {:.1?}", rounded_up(wait)))
     }
 }
 

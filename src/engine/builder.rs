@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use super::Sentinel;
-use super::core::{Engine, Provided};
+use super::core::Engine;
 use super::events::EventBus;
 use super::plan_cache::Plans;
+use super::provided::Provided;
 use super::registry::Registry;
 use super::rule_set::Services;
 #[cfg(feature = "state")]

@@ -1,10 +1,11 @@
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::core::Engine;
 use super::{Attributes, Blocked, Entry, Name};
 use crate::control::Outcome;
-use crate::rule::{Address, DEFAULT_IPV6_PREFIX, Key, Value};
+use crate::rule::{Address, Key, Value};
 
 /// A call that is about to be entered, with its cost and its keys.
 ///
@@ -245,7 +246,10 @@ impl Attributes for Call<'_> {
                 }
             }
             (Key::ClientIp, Some(address)) => {
-                each(Value::Address { address, ipv6_prefix: DEFAULT_IPV6_PREFIX });
+                each(Value::Address {
+                    address,
+                    ipv6_prefix: self.engine.ipv6_prefix.load(Relaxed),
+                });
             }
             _ => {}
         }

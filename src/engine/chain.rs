@@ -14,7 +14,7 @@ use super::upkeep::{Upkeep, Waiting};
 use crate::clock::Nanos;
 use crate::control::{End, Notice, Request, Retry, Usage, Verdict};
 use crate::rule::{Methods, Rule, RuleKind, Scarce};
-use crate::store::Batch;
+use crate::store::LoanSlot;
 
 /// A control and its table, behind one interface for all kinds.
 pub(super) trait Gate: Upkeep + Waiting {
@@ -24,7 +24,7 @@ pub(super) trait Gate: Upkeep + Waiting {
     /// Decides on a request that has no other rule and takes no ticket, unless that is not simple.
     fn pass_alone(
         &self,
-        batch: &Batch,
+        loan_slot: &LoanSlot,
         key: u64,
         limit_and_cost: (u64, u64),
         now: Nanos,
@@ -83,7 +83,7 @@ impl Phase {
 /// A rule as one thread applies it to one resource.
 pub(super) struct Step {
     pub(super) gate: Arc<dyn Gate>,
-    pub(super) batch: Arc<Batch>,
+    pub(super) loan_slot: Arc<LoanSlot>,
     pub(super) methods: Methods,
     pub(super) role: Role,
     pub(super) shadow: bool,
@@ -121,7 +121,7 @@ pub(super) struct Chain<'a> {
     steps: &'a [Step],
     rest: &'a [Claim],
     threads: &'a Threads,
-    held: &'a mut Permits,
+    permits: &'a mut Permits,
     /// The first of the rules that the request has to queue for.
     queues_at: Option<(Phase, u16)>,
     pub(super) refusal: Option<Refusal>,
@@ -134,13 +134,13 @@ impl<'a> Chain<'a> {
         request: &'a Request<'a>,
         steps: &'a [Step],
         threads: &'a Threads,
-        held: &'a mut Permits,
+        permits: &'a mut Permits,
     ) -> Self {
         let (rest, refusal, notices) = Default::default();
         // One that comes back from Redis while it stands in a queue can't join another.
-        let is_queued = held.extras.as_ref().is_some_and(|it| it.queued.is_some());
+        let is_queued = permits.extras.as_ref().is_some_and(|it| it.queued.is_some());
         let queues_at = is_queued.then_some((Phase::Arrival, u16::MAX));
-        Self { request, steps, rest, threads, held, queues_at, refusal, notices }
+        Self { request, steps, rest, threads, permits, queues_at, refusal, notices }
     }
 
     /// The claims must be in the order of their steps, which is the order of locks.
@@ -210,12 +210,12 @@ impl<'a> Chain<'a> {
 
     #[inline]
     pub(super) fn extras(&mut self) -> &mut Extras {
-        self.held.extras(self.threads)
+        self.permits.extras(self.threads)
     }
 
     #[inline(always)]
     pub(super) fn keep(&mut self, claim: Claim, grant: Grant) {
-        self.held.keep(claim, grant, self.threads);
+        self.permits.keep(claim, grant, self.threads);
     }
 
     #[inline]

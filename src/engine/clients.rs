@@ -18,11 +18,11 @@ const SHARED_USES: usize = 5000;
 /// The clients of one rule on this replica, from [`Sentinel::clients`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Clients {
+pub struct TopClients {
     /// Up to fifty that were refused most in the last ten minutes, or would have been in shadow mode.
-    pub refused: Vec<Client>,
+    pub refused: Vec<ClientStatus>,
     /// Up to fifty that are held, or have used the largest part of their limits.
-    pub fullest: Vec<Client>,
+    pub fullest: Vec<ClientStatus>,
     /// What all the keys in the rule's table have used. It is empty unless the rule is a limit.
     pub spread: Spread,
     /// For a cluster rule, the heaviest clients, so that those on several replicas can be counted once.
@@ -33,7 +33,7 @@ pub struct Clients {
 /// One value of a rule's key.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Client {
+pub struct ClientStatus {
     /// The value, cut after 96 bytes. Of a credential, it has at most the last four characters. It is
     /// empty for the requests that lack the key.
     pub value: String,
@@ -66,14 +66,14 @@ impl ActiveRule {
     }
 
     /// Fullest first.
-    pub(super) fn clients(&self, now: Nanos) -> Vec<Client> {
+    pub(super) fn clients(&self, now: Nanos) -> Vec<ClientStatus> {
         let has_tiers =
             self.rule.limit().is_some_and(|it| !it.tiers.is_empty() && it.tier_by.is_none());
         let client = |(key, (name, refused)): (u64, (ClientName, u64))| {
             let limit = if has_tiers { name.limit } else { self.selector.limit };
-            let status = self.gate.glance(&Claim::new(key, limit, 0, 0), now, true);
+            let status = self.gate.key_status(&Claim::new(key, limit, 0, 0), now, true);
             let (value, fullness) = (name.label.to_string(), fullness(&status, now));
-            Client {
+            ClientStatus {
                 value,
                 refused,
                 status: AllowanceStatus::new(&status, now),
@@ -115,7 +115,7 @@ impl Sentinel {
     /// # Errors
     ///
     /// If the rule is unknown, or has no key.
-    pub fn clients(&self, rule: &str) -> Result<Clients, AllowanceError> {
+    pub fn clients(&self, rule: &str) -> Result<TopClients, AllowanceError> {
         let (set, now) = (self.0.plans.rules(), self.0.now());
         let active = set.find(rule)?;
         if active.rule.by().is_none() {
@@ -136,7 +136,7 @@ impl Sentinel {
             uses.truncate(SHARED_USES);
         };
         if active.rule.limit().is_some() {
-            active.gate.survey(now, &mut |it| {
+            active.gate.for_each_use(now, &mut |it| {
                 spread.add(it.used + it.excess, 1);
                 shared_uses.extend(it.client.map(|_| it));
                 if shared_uses.len() >= 2 * SHARED_USES {
@@ -145,6 +145,6 @@ impl Sentinel {
             });
         }
         keep_heaviest(&mut shared_uses);
-        Ok(Clients { refused, fullest, spread, shared_uses })
+        Ok(TopClients { refused, fullest, spread, shared_uses })
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn connect(
         let Some(events) = events.upgrade() else { return };
         match report {
             Report::Connected => events.emit(&Event::RedisConnected),
-            Report::Away(cause) => events.emit(&Event::RedisAway { cause }),
+            Report::Away(cause) => events.emit(&Event::RedisUnreachable { cause }),
             Report::Evicted(server) => events
                 .note_once(DiagnosticKind::StoreEvicts, || format!("Redis at {server} {EVICTS}")),
             Report::NotProlonged(cause) => events

@@ -1,6 +1,5 @@
 //! The decision on one request.
 
-use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
@@ -11,12 +10,15 @@ use super::chain::{Refusal, Role};
 use super::permits::Claim;
 use super::plan::{Plan, StepRule};
 use super::plan_cache::Plans;
-use super::rule_set::{RuleSet, Services};
+use super::provided::Provided;
+#[cfg(feature = "state")]
+use super::rule_set::RuleSet;
+use super::rule_set::Services;
 use super::selector::Subject;
 use super::{Attributes, Blocked, Entry, sampling};
 use crate::clock::{Nanos, SECOND};
 use crate::control::{Notice, Request, Verdict};
-use crate::rule::{DEFAULT_IPV6_PREFIX, Fault, Input, KeyValue, Rule, RuleError};
+use crate::rule::{DEFAULT_IPV6_PREFIX, KeyValue, RuleError};
 use crate::store::COMMON_KEY;
 use crate::sync::Mutex;
 
@@ -54,14 +56,6 @@ struct SweepTurn {
     not_due: usize,
 }
 
-/// What the application has provided, which any rules must make do with.
-pub(super) struct Provided {
-    pub(super) inputs: HashSet<Input>,
-    can_wait: bool,
-    /// Kept so that a reload frees it, and not whichever request lets go of it last.
-    pub(super) replaced: Option<Arc<RuleSet>>,
-}
-
 /// A request that is not simply admitted.
 pub(crate) struct Undecided {
     plan: Arc<Plan>,
@@ -75,26 +69,6 @@ enum SoFar {
     NeedsChain,
     /// By its only rule.
     IsRefused(Refusal),
-}
-
-impl Provided {
-    pub(super) fn new(inputs: Vec<Input>) -> Self {
-        Self { inputs: inputs.into_iter().collect(), can_wait: true, replaced: None }
-    }
-
-    pub(super) fn check<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<(), RuleError> {
-        let check = |rule: &Rule| {
-            if let Some((field, input)) = rule.inputs().find(|(_, it)| !self.inputs.contains(it)) {
-                return Err(Fault::new(field, input.missing_from("builder")));
-            }
-            let problem = "makes requests wait, which a service wrapped with `for_requests` can't \
-                           do; use `for_waiting_requests`";
-            rule.waits()
-                .filter(|_| !self.can_wait)
-                .map_or(Ok(()), |it| Err(Fault::new(it, problem)))
-        };
-        rules.enumerate().try_for_each(|(at, rule)| check(rule).map_err(|it| it.in_rule(at, rule)))
-    }
 }
 
 impl Engine {
@@ -143,7 +117,7 @@ impl Engine {
         // Read first, so that the processor looks up the plan meanwhile.
         let now = self.now();
         let plan = self.plans.get(attributes);
-        if now >= self.sweeps_at.load(Relaxed) || now >= plan.steps.looks_at.load(Relaxed) {
+        if now >= self.sweeps_at.load(Relaxed) || now >= plan.steps.next_sample_at.load(Relaxed) {
             return Err(Undecided { plan, now, so_far: SoFar::HasChores });
         }
         Self::take_shortcut(plan, now, attributes)
@@ -188,8 +162,8 @@ impl Engine {
         if now >= self.sweeps_at.load(Relaxed) {
             self.sweep(now);
         }
-        if now >= plan.steps.looks_at.load(Relaxed) {
-            sampling::look_at(&plan, attributes, &self.services, now);
+        if now >= plan.steps.next_sample_at.load(Relaxed) {
+            sampling::sample(&plan, attributes, &self.services, now);
         }
         Self::take_shortcut(plan, now, attributes)
             .or_else(|undecided| self.decide(undecided, attributes))

@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::wait::wait;
 use super::{Blocked, DiagnosticKind, Quota};
 use crate::clock::{Clock, Nanos};
-use crate::control::{Course, End, Excuse, Notice, Outcome, Request, Stage, Timing, Usage};
+use crate::control::{CallEvent, End, Notice, Outcome, Request, Stage, Timing, UploadWait, Usage};
 use crate::rule::KeyValue;
 use crate::stats::Observation;
 
@@ -44,7 +44,7 @@ pub struct Entry {
     /// `None` stands for a cancelled call.
     outcome: Option<Outcome>,
     is_presumed: bool,
-    pub(super) held: Permits,
+    pub(super) permits: Permits,
 }
 
 impl Entry {
@@ -54,13 +54,13 @@ impl Entry {
     pub(super) fn started(plan: Arc<Plan>, now: Nanos, quota: Option<Usage>) -> Self {
         plan.recorder.record(Observation::Pass, now, true);
         let (stage, outcome) = (Stage::Started, Some(Outcome::Success));
-        Self { plan, time: now, stage, outcome, is_presumed: true, held: Permits::only(quota) }
+        Self { plan, time: now, stage, outcome, is_presumed: true, permits: Permits::only(quota) }
     }
 
     #[inline(always)]
     pub(super) fn undecided(plan: Arc<Plan>, now: Nanos) -> Self {
         let (stage, outcome) = (Stage::Admitted, Some(Outcome::Success));
-        Self { plan, time: now, stage, outcome, is_presumed: true, held: Permits::default() }
+        Self { plan, time: now, stage, outcome, is_presumed: true, permits: Permits::default() }
     }
 
     /// Takes what the claims ask for, and starts the call unless it must wait.
@@ -70,8 +70,8 @@ impl Entry {
         request: &Request<'_>,
         claims: &[Claim],
     ) -> Result<(), Blocked> {
-        let Self { plan, held, .. } = self;
-        let mut chain = Chain::new(request, &plan.steps.list, &plan.steps.threads, held);
+        let Self { plan, permits, .. } = self;
+        let mut chain = Chain::new(request, &plan.steps.list, &plan.steps.threads, permits);
         chain.decide(claims);
         if !chain.notices.is_empty() {
             plan.report(&chain.notices, request.now);
@@ -80,7 +80,7 @@ impl Entry {
             return Err(Blocked::record(plan.clone(), refusal, request.now));
         }
         drop(chain);
-        if !self.held.must_wait() {
+        if !self.permits.must_wait() {
             self.start(request.now, true);
         }
         Ok(())
@@ -124,7 +124,7 @@ impl Entry {
         work: Pin<&mut F>,
         cx: &mut Context<'_>,
     ) -> Poll<F::Output> {
-        match self.held.extras.as_mut().and_then(|extras| extras.slicing.as_mut()) {
+        match self.permits.extras.as_mut().and_then(|extras| extras.slicing.as_mut()) {
             Some(slicing) => slicing.poll(work, &self.plan.steps.clock, cx),
             None => work.poll(cx),
         }
@@ -134,7 +134,7 @@ impl Entry {
     /// asked for it and a limit applies.
     #[inline]
     pub fn quota(&self) -> Option<Quota> {
-        Some(Quota::new(&self.plan, self.held.quota()?, self.plan.steps.clock.now()))
+        Some(Quota::new(&self.plan, self.permits.quota()?, self.plan.steps.clock.now()))
     }
 
     #[inline]
@@ -149,18 +149,18 @@ impl Entry {
         let request = Request { may_wait: true, revocable: true, wants_quota, ..request };
         let place = (&*steps.list, &*steps.threads, &steps.clock);
         let report = |notices: &_, now| plan.report(notices, now);
-        match wait(request, &mut self.held, place, report).await {
-            Ok(()) => self.start(self.plan.steps.clock.now(), self.plan.is_at_home()),
+        match wait(request, &mut self.permits, place, report).await {
+            Ok(()) => self.start(self.plan.steps.clock.now(), self.plan.is_own_thread()),
             Err(refusal) => return Err(Blocked::record(plan.clone(), refusal, steps.clock.now())),
         }
         Ok(self)
     }
 
     #[inline(always)]
-    fn start(&mut self, now: Nanos, at_home: bool) {
-        self.plan.recorder.record(Observation::Pass, now, at_home);
+    fn start(&mut self, now: Nanos, is_own_thread: bool) {
+        self.plan.recorder.record(Observation::Pass, now, is_own_thread);
         (self.stage, self.time) = (Stage::Started, now);
-        self.held.discard_due(Stage::Admitted);
+        self.permits.discard_due(Stage::Admitted);
     }
 
     /// Sets what the call counts as if it goes no further.
@@ -175,23 +175,23 @@ impl Entry {
 
     #[inline]
     pub(crate) fn holds_nothing(&self) -> bool {
-        self.held.is_empty()
+        self.permits.is_empty()
     }
 
     /// Whether anything is held until the very end.
     #[inline]
     pub(crate) fn holds_slot(&self) -> bool {
-        self.held.has_due(Stage::Ended)
+        self.permits.has_due(Stage::Ended)
     }
 
     /// Whether a rule judges the service by this call's time or outcome.
     #[inline]
     pub(crate) fn is_judged(&self) -> bool {
-        self.held.has_due(Stage::Concluded) || self.held.has_due(Stage::Responded)
+        self.permits.has_due(Stage::Concluded) || self.permits.has_due(Stage::Responded)
     }
 
     pub(crate) fn may_be_refunded(&self) -> bool {
-        self.held.has_due(Stage::Final)
+        self.permits.has_due(Stage::Final)
     }
 
     /// Reports something about the set-up, once. The entry must have a rule.
@@ -209,7 +209,7 @@ impl Entry {
     }
 
     pub(super) fn extras(&mut self) -> &mut Extras {
-        self.held.extras(&self.plan.steps.threads)
+        self.permits.extras(&self.plan.steps.threads)
     }
 
     /// Only a request that has waited, has reservations or has no room in a table can need them.
@@ -217,7 +217,9 @@ impl Entry {
         &mut self,
         key_values: impl IntoIterator<Item = (u16, KeyValue)>,
     ) {
-        if self.held.extras.is_some() || self.held.due_at(Stage::Final).any(|it| it.0.in_overflow) {
+        if self.permits.extras.is_some()
+            || self.permits.due_at(Stage::Final).any(|it| it.0.in_overflow)
+        {
             self.extras().key_values.extend(key_values);
         }
     }
@@ -230,21 +232,21 @@ impl Entry {
     }
 
     /// Tells the rules that look at running calls where to ask for that time.
-    pub(crate) fn excuse_while_running(&self, excuse: &Arc<dyn Excuse>) {
+    pub(crate) fn excuse_while_running(&self, excuse: &Arc<dyn UploadWait>) {
         let request = Request::new(self.time, self.plan.resource_id());
         for mut permit in self
-            .held
+            .permits
             .due_at(Stage::Responded)
             .copied()
             .filter(|(_, it)| it.timing == Timing::Running)
         {
             let step = &self.plan.steps.list[usize::from(permit.0.step)];
-            step.gate.follow(&mut permit, &request, Course::Uploads(excuse));
+            step.gate.follow(&mut permit, &request, CallEvent::Uploads(excuse));
         }
     }
 
     pub(crate) fn report_unheld_slots(&self) {
-        for (claim, _) in self.held.due_at(Stage::Ended) {
+        for (claim, _) in self.permits.due_at(Stage::Ended) {
             self.plan.report(&[(claim.step, Notice::SlotNotHeld)], self.clock().now());
         }
     }
@@ -252,8 +254,8 @@ impl Entry {
     /// Counts an exception of a call that was concluded as good, and tells the rules that did so.
     pub(super) fn fail_late(&self) {
         let now = self.clock().now();
-        self.plan.recorder.record(Observation::Exception, now, self.plan.is_at_home());
-        let Some(Extras { judges, judged_at, .. }) = self.held.extras.as_deref() else { return };
+        self.plan.recorder.record(Observation::Exception, now, self.plan.is_own_thread());
+        let Some(Extras { judges, judged_at, .. }) = self.permits.extras.as_deref() else { return };
         for permit in judges {
             let end = End::Failed { judged_at: *judged_at };
             let notice = self.plan.release(permit, &[], now, end);
@@ -273,12 +275,12 @@ impl Entry {
             && self.stage < Stage::Concluded
             && stage >= Stage::Concluded
         {
-            self.plan.recorder.record(Observation::Exception, now, self.plan.is_at_home());
+            self.plan.recorder.record(Observation::Exception, now, self.plan.is_own_thread());
         }
         self.stage = stage;
-        if !self.held.is_empty() {
+        if !self.permits.is_empty() {
             let (excused, lag) = self
-                .held
+                .permits
                 .extras
                 .as_ref()
                 .map_or((0, 0), |it| (it.excused, it.slicing.as_ref().map_or(0, |it| it.lag)));
@@ -295,9 +297,9 @@ impl Entry {
     /// Ends the response time, and returns the time.
     #[inline(always)]
     fn complete(&mut self) -> Nanos {
-        let (at_home, now) = (self.plan.is_at_home(), self.plan.steps.clock.now());
+        let (is_own_thread, now) = (self.plan.is_own_thread(), self.plan.steps.clock.now());
         self.time = now.saturating_sub(self.time);
-        self.plan.recorder.record(Observation::Complete { rt: self.time }, now, at_home);
+        self.plan.recorder.record(Observation::Complete { rt: self.time }, now, is_own_thread);
         now
     }
 
@@ -305,12 +307,12 @@ impl Entry {
     fn end(&mut self) {
         if self.stage == Stage::Admitted {
             if let Some(queued @ (claim, _)) =
-                &self.held.extras.as_mut().and_then(|it| it.queued.take())
+                &self.permits.extras.as_mut().and_then(|it| it.queued.take())
             {
                 let request = Request::new(self.plan.steps.clock.now(), self.plan.resource_id());
                 self.plan.steps.list[usize::from(claim.step)].gate.leave(queued, &request);
             }
-            if !self.held.is_empty() {
+            if !self.permits.is_empty() {
                 self.release(Stage::Ended, self.plan.steps.clock.now(), End::Withdrawn);
             }
             return;
@@ -320,7 +322,7 @@ impl Entry {
         }
         // Otherwise there is nothing left to do, and no need to read the clock.
         if self.stage == Stage::Started
-            || !self.held.is_empty()
+            || !self.permits.is_empty()
             || self.outcome == Some(Outcome::Exception)
         {
             self.advance(Stage::Ended);
@@ -332,11 +334,11 @@ impl Entry {
         let plan = &*self.plan;
         let release =
             |permit: &Permit, key_values: &[_]| plan.release(permit, key_values, now, end);
-        while let Some(notice) = self.held.remove_due(stage, release) {
+        while let Some(notice) = self.permits.remove_due(stage, release) {
             plan.report(&[notice], now);
         }
         if stage == Stage::Ended {
-            self.held.recycle(&plan.steps.threads);
+            self.permits.recycle(&plan.steps.threads);
         }
     }
 }
@@ -345,7 +347,7 @@ impl Drop for Entry {
     #[inline]
     fn drop(&mut self) {
         let is_failure = self.outcome == Some(Outcome::Exception) || thread::panicking();
-        if self.stage == Stage::Started && self.held.is_empty() && !is_failure {
+        if self.stage == Stage::Started && self.permits.is_empty() && !is_failure {
             self.complete();
         } else {
             self.end();

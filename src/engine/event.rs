@@ -61,10 +61,11 @@ pub enum Event {
         rule: Arc<str>,
     },
     /// The engine has connected to Redis.
+    #[non_exhaustive]
     RedisConnected,
     /// Cluster rules are decided locally. This comes at most once in ten seconds.
     #[non_exhaustive]
-    RedisAway {
+    RedisUnreachable {
         /// What went wrong.
         cause: String,
     },
@@ -121,7 +122,7 @@ impl Event {
             }
             Self::OverrideEnded { rule } => tracing::info!(?rule, "an override has ended"),
             Self::RedisConnected => tracing::info!("connected to Redis"),
-            Self::RedisAway { cause } => {
+            Self::RedisUnreachable { cause } => {
                 tracing::warn!(?cause, "Redis is away; cluster rules are decided locally");
             }
             Self::Diagnostic(Diagnostic { kind, rule, message }) => {

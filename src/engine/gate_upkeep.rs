@@ -4,14 +4,14 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::excess::Excess;
 use super::gate::{ControlGate, Locked, NO_RESOURCE};
 use super::permits::{Claim, Permit, Reservation};
 use super::queue::{Queue, SharingTerms};
-use super::relief::Relief;
+use super::reset_mark::ResetMark;
+use super::shadow_refusals::ShadowRefusals;
 use super::upkeep::{Finding, Upkeep, Use};
 use crate::clock::Nanos;
-use crate::control::{BreakerState, Change, Context, Control, Course, Inquiry, Request, Status};
+use crate::control::{BreakerState, CallEvent, Change, Context, Control, Inquiry, Request, Status};
 use crate::store::{Allowance, COMMON_KEY, Lookup, Place, SWEEP_EVERY, Spent};
 #[cfg(feature = "state")]
 use crate::store::{SavedKey, SavedTable};
@@ -37,7 +37,7 @@ impl<C: Control> ControlGate<C> {
 
     /// An estimate can't keep a debt's times, so a key without room is held until that is paid.
     fn hold_for_debt(&self, allowance: &mut Allowance<C::State>, cx: &mut Context<'_>) {
-        if matches!(cx.place, Place::Counted { .. })
+        if matches!(cx.place, Place::Sketch { .. })
             && !C::KEEPS_HOLDS
             && let Some(usage) = self.control.peek(allowance, cx).filter(|it| it.used > it.limit)
         {
@@ -102,12 +102,12 @@ impl<C: Control> ControlGate<C> {
             let has_reservations = self.follows_up && matches!(change, Change::Reset);
             let memory = self
                 .control
-                .counting(request.now)
+                .sketch_window(request.now)
                 .filter(|_| has_reservations)
                 .map(|it| request.now + it.period);
             let until = memory.unwrap_or(0).max(overflows_until);
             if relieves && request.now < until {
-                Relief::mark(locked.allowance, until, has_reservations);
+                ResetMark::mark(locked.allowance, until, has_reservations);
             }
             self.assume_limit(&mut locked, limit, true);
             self.apply(&mut locked, change)
@@ -126,7 +126,7 @@ impl<C: Control> Upkeep for ControlGate<C> {
         // What is given back goes to where it was taken, and all else to where the key is now.
         let in_overflow = claim.in_overflow && matches!(change, Change::Refund(..));
         self.lock(&Claim { in_overflow, ..*claim }, request, |mut locked| {
-            let was_reset = ![0, resets].contains(&Relief::resets(locked.allowance));
+            let was_reset = ![0, resets].contains(&ResetMark::resets(locked.allowance));
             if was_reset && matches!(change, Change::Refund(..) | Change::Credit { .. }) {
                 return Spent::default();
             }
@@ -135,9 +135,9 @@ impl<C: Control> Upkeep for ControlGate<C> {
         });
     }
 
-    fn follow(&self, (claim, ticket): &mut Permit, request: &Request<'_>, course: Course<'_>) {
+    fn follow(&self, (claim, ticket): &mut Permit, request: &Request<'_>, event: CallEvent<'_>) {
         self.lock(claim, request, |mut locked| {
-            self.control.follow(locked.allowance, &mut locked.cx, ticket, course);
+            self.control.follow(locked.allowance, &mut locked.cx, ticket, event);
             Spent::default()
         });
     }
@@ -148,7 +148,7 @@ impl<C: Control> Upkeep for ControlGate<C> {
             remote = self.control.inquire(it.allowance, &mut it.cx, inquiry);
             // There may be a hold from before the rule was kept elsewhere.
             if remote.is_some() && matches!(inquiry.change, Some(Change::Release | Change::Reset)) {
-                it.allowance.release();
+                it.allowance.end_hold();
             }
             Spent::default()
         };
@@ -187,7 +187,7 @@ impl<C: Control> Upkeep for ControlGate<C> {
         status
     }
 
-    fn glance(&self, claim: &Claim, now: Nanos, exact: bool) -> Status {
+    fn key_status(&self, claim: &Claim, now: Nanos, exact: bool) -> Status {
         let mut status = Status::default();
         self.look(claim, &Request::new(now, NO_RESOURCE), |mut locked| {
             if exact {
@@ -202,7 +202,7 @@ impl<C: Control> Upkeep for ControlGate<C> {
         status
     }
 
-    fn survey(&self, now: Nanos, each: &mut dyn FnMut(Use)) {
+    fn for_each_use(&self, now: Nanos, each: &mut dyn FnMut(Use)) {
         let (claim, request) =
             (Claim::new(COMMON_KEY, self.limit, 0, 0), Request::new(now, NO_RESOURCE));
         self.table.look_at_all(&self.control, now, |_, visit| {
@@ -212,7 +212,9 @@ impl<C: Control> Upkeep for ControlGate<C> {
             each(Use {
                 client: self.control.client_id(allowance),
                 used: self.control.peek(allowance, cx).map_or(0, |usage| usage.used),
-                excess: allowance.extension_mut::<Excess>().map_or(0, |it| it.total(cx.now)),
+                excess: allowance
+                    .extension_mut::<ShadowRefusals>()
+                    .map_or(0, |it| it.total(cx.now)),
             });
         });
     }
@@ -225,8 +227,8 @@ impl<C: Control> Upkeep for ControlGate<C> {
         holds.into_iter().for_each(|(key, until)| each(key, until));
     }
 
-    fn census(&self) -> Option<(u64, u64)> {
-        self.table.census()
+    fn key_counts(&self) -> Option<(u64, u64)> {
+        self.table.key_counts()
     }
 
     fn sweep(&self, now: Nanos) -> bool {
@@ -238,7 +240,7 @@ impl<C: Control> Upkeep for ControlGate<C> {
     }
 
     fn rate(&self, now: Nanos) -> Option<(Span, u64)> {
-        Some((self.control.span(now)?, self.control.counting(now)?.most))
+        Some((self.control.span(now)?, self.control.sketch_window(now)?.most))
     }
 
     fn sharing(&self) -> &SharingTerms {
@@ -286,11 +288,11 @@ impl<C: Control> Upkeep for ControlGate<C> {
                     &state,
                     coarse.as_ref().map(|it| &it.0),
                 );
-                allowance.release();
+                allowance.end_hold();
                 allowance.hold(if now < held_until { held_until } else { 0 });
                 allowance.set_last_limit(last_limit);
                 if now < overflows_until && self.control.is_idle(allowance, cx.now) {
-                    Relief::mark(allowance, overflows_until, false);
+                    ResetMark::mark(allowance, overflows_until, false);
                 }
                 // The table may have less room than it had.
                 self.hold_for_debt(allowance, &mut cx);

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::core::{Engine, Provided};
+use super::core::Engine;
+use super::provided::Provided;
 use super::rule_set::RuleSet;
 use super::{DiagnosticKind, Event, overrides};
 use crate::clock::{Nanos, SECOND};
@@ -59,9 +60,9 @@ impl Engine {
         )?);
         self.overrides_end_at
             .store(new.overrides.iter().map(|it| it.until).min().unwrap_or(Nanos::MAX), Relaxed);
-        let before: HashMap<_, _> = old.with_tables().map(|it| (it.state.rank, it)).collect();
+        let before: HashMap<_, _> = old.with_tables().map(|it| (it.state.load_order, it)).collect();
         for active in &new.rules {
-            if let Some(before) = before.get(&active.state.rank) {
+            if let Some(before) = before.get(&active.state.load_order) {
                 before.gate.hand_over(&*active.gate, self.now());
                 *active.state.latest.lock() =
                     Some((Arc::downgrade(&active.gate), active.selector.limit));
@@ -82,8 +83,8 @@ impl Engine {
             periods.follow(new.rules.iter().filter_map(|it| it.ledger.as_ref()));
         }
 
-        let kept: HashSet<_> = new.with_tables().map(|active| active.state.rank).collect();
-        let dropped = before.iter().filter(|(rank, _)| !kept.contains(rank));
+        let kept: HashSet<_> = new.with_tables().map(|active| active.state.load_order).collect();
+        let dropped = before.iter().filter(|(load_order, _)| !kept.contains(load_order));
         dropped.for_each(|(_, active)| _ = active.gate.clear(usize::MAX));
         for (removed, _) in new.removed.iter().take_while(|_| self.services.budget.is_wanted()) {
             removed.gate.clear(usize::MAX);

@@ -14,12 +14,12 @@ impl Entry {
     /// Takes a started call as far as `stage`, and remembers the rules that judge it on the way.
     #[inline(never)]
     pub(crate) fn go_on(&mut self, stage: Stage) {
-        if stage < Stage::Concluded || !self.held.has_due(Stage::Concluded) {
+        if stage < Stage::Concluded || !self.permits.has_due(Stage::Concluded) {
             self.advance(stage);
             return;
         }
         let mut judges = mem::take(&mut self.extras().judges);
-        judges.extend(self.held.due_at(Stage::Concluded));
+        judges.extend(self.permits.due_at(Stage::Concluded));
         let judged_at = self.advance(stage);
         let extras = self.extras();
         (extras.judges, extras.judged_at) = (judges, judged_at);

@@ -15,8 +15,10 @@ mod diagnostic;
 mod entry;
 mod event;
 mod events;
-mod excess;
+#[cfg(feature = "dashboard")]
+mod for_dashboard;
 mod gate;
+mod gate_decide;
 mod gate_queue;
 mod gate_upkeep;
 mod hasher;
@@ -24,27 +26,27 @@ mod inherit;
 mod install;
 mod late;
 mod matcher;
-#[cfg(feature = "dashboard")]
-mod operations;
 mod overrides;
 mod pending;
 mod permits;
 mod plan;
 mod plan_cache;
+mod provided;
 mod queue;
 mod quota;
 mod ranking;
 mod recent;
 mod registry;
-mod relief;
 mod reload;
 mod reservations;
+mod reset_mark;
 mod rule_set;
 mod rule_state;
 mod sampling;
 mod selector;
 mod sentinel;
 mod setup;
+mod shadow_refusals;
 mod shares;
 mod shortcut;
 mod spread;
@@ -54,6 +56,7 @@ mod status;
 mod time_slice;
 #[cfg(feature = "dashboard")]
 mod timeline;
+mod unjudged;
 mod upkeep;
 mod wait;
 
@@ -64,7 +67,7 @@ pub(crate) use attributes::{Attributes, Name};
 pub use blocked::Blocked;
 pub use builder::SentinelBuilder;
 pub use call::Call;
-pub use clients::{Client, Clients};
+pub use clients::{ClientStatus, TopClients};
 pub use cluster::ClusterStatus;
 pub use diagnostic::{Diagnostic, DiagnosticKind};
 pub use entry::Entry;
@@ -80,5 +83,5 @@ pub use state::StateError;
 pub use status::RuleStatus;
 #[cfg(feature = "dashboard")]
 pub(crate) use {
-    active::Generation, cluster::Channel, operations::WeakSentinel, timeline::TimelineEntry,
+    active::Generation, cluster::Channel, for_dashboard::WeakSentinel, timeline::TimelineEntry,
 };

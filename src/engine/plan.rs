@@ -24,13 +24,13 @@ use crate::stats::Recorder;
 pub(super) struct Plan {
     pub(super) recorder: Recorder,
     pub(super) steps: Arc<Steps>,
-    pub(super) holds_for: HoldsFor,
+    pub(super) is_valid_for: ValidFor,
 }
 
 /// The requests to a route that match the same rules as its template. For others, the path decides.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(super) enum HoldsFor {
+pub(super) enum ValidFor {
     AllPaths,
     /// Those whose path has [one reading](PathView::may_differ).
     PlainPaths {
@@ -43,7 +43,7 @@ pub(super) enum HoldsFor {
 pub(super) struct Steps {
     pub(super) shortcut: Option<Shortcut>,
     /// From when a request is to show [who sent it](super::sampling), and what the samples so far have used up.
-    pub(super) looks_at: AtomicU64,
+    pub(super) next_sample_at: AtomicU64,
     pub(super) sampled_until: AtomicU64,
     /// The same for refusals: whether the last was of a client without a name, and what naming them has used up.
     pub(super) lacks_name: AtomicBool,
@@ -95,7 +95,7 @@ impl Steps {
                 Some(_) => continue,
                 None => target.pattern.methods,
             };
-            let ranked = |index: usize| (set.rules[index].state.rank, index);
+            let ranked = |index: usize| (set.rules[index].state.load_order, index);
             match target.effect {
                 Effect::Exempt => exempt = exempt.with(methods),
                 Effect::Rule(index) => matched.entry(ranked(index)).or_default()[0] = methods,
@@ -114,7 +114,7 @@ impl Steps {
             for (role, methods) in roles.into_iter().filter(|(_, it)| *it != Methods::NONE) {
                 list.push(Step {
                     gate: active.gate.clone(),
-                    batch: state.batches.get(thread),
+                    loan_slot: state.loan_slots.get(thread),
                     methods,
                     role,
                     shadow: rule.is_shadow(),
@@ -142,7 +142,7 @@ impl Steps {
         };
         Self {
             shortcut,
-            looks_at: if rules.iter().any(|it| it.active.rule.by().is_some()) {
+            next_sample_at: if rules.iter().any(|it| it.active.rule.by().is_some()) {
                 0
             } else {
                 Nanos::MAX
@@ -164,20 +164,20 @@ impl Steps {
 
 impl Plan {
     #[inline(always)]
-    pub(super) fn holds_for(&self, request: &impl Attributes) -> bool {
-        match self.holds_for {
-            HoldsFor::AllPaths => true,
-            HoldsFor::PlainPaths { is_nested } => {
+    pub(super) fn is_valid_for(&self, request: &impl Attributes) -> bool {
+        match self.is_valid_for {
+            ValidFor::AllPaths => true,
+            ValidFor::PlainPaths { is_nested } => {
                 let path = if is_nested { request.path() } else { request.local_path() };
                 !path.is_some_and(PathView::may_differ)
             }
-            HoldsFor::NoPath => false,
+            ValidFor::NoPath => false,
         }
     }
 
     /// Whether this is the thread that the plan was made for.
     #[inline]
-    pub(super) fn is_at_home(&self) -> bool {
+    pub(super) fn is_own_thread(&self) -> bool {
         per_thread::is_current(self.steps.home)
     }
 

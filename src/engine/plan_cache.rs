@@ -13,7 +13,7 @@ use thread_local::ThreadLocal;
 use super::events::EventBus;
 use super::matcher::{Ids, Paths};
 use super::permits::Threads;
-use super::plan::{HoldsFor, Matches, Plan, Steps};
+use super::plan::{Matches, Plan, Steps, ValidFor};
 use super::recent::Recent;
 use super::registry::Registry;
 use super::rule_set::{Effect, RuleSet};
@@ -88,7 +88,7 @@ impl Plans {
             if let Some(plan) = cache.recent.get(name)
                 && cache.generation == self.generation.load(Acquire)
                 && cache.owner.is_some_and(per_thread::is_current)
-                && plan.holds_for(request)
+                && plan.is_valid_for(request)
             {
                 return plan.clone();
             }
@@ -133,12 +133,12 @@ impl Plans {
                     self.note_too_many_resources();
                     return plan;
                 };
-                let plan = cache.plan(self, resource, matches, HoldsFor::AllPaths);
+                let plan = cache.plan(self, resource, matches, ValidFor::AllPaths);
                 cache.names.entry(plan.resource().clone()).or_insert(plan).clone()
             }
         };
         cache.recent.put(name, &plan);
-        match (!plan.holds_for(request)).then(|| request.path()).flatten() {
+        match (!plan.is_valid_for(request)).then(|| request.path()).flatten() {
             Some(path) => cache.for_path_of_route(self, &plan, path),
             None => plan,
         }
@@ -190,7 +190,7 @@ impl PlanCache {
         plans: &Plans,
         resource: Arc<Resource>,
         matches: Matches,
-        holds_for: HoldsFor,
+        is_valid_for: ValidFor,
     ) -> Arc<Plan> {
         if self.steps.len() >= MAX_CACHED_MATCHES {
             self.steps.clear();
@@ -199,7 +199,7 @@ impl PlanCache {
             Steps::new(&self.set, matches, plans.clock.clone(), plans.threads.clone()).into()
         });
         let recorder = resource.recorder(plans.threads.current().number);
-        Arc::new(Plan { recorder, steps: steps.clone(), holds_for })
+        Arc::new(Plan { recorder, steps: steps.clone(), is_valid_for })
     }
 
     /// Adds the patterns that all of a route's paths match.
@@ -219,14 +219,14 @@ impl PlanCache {
             [Paths::Every, Paths::Any].map(|paths| self.set.matcher.find_route(&route, paths));
         // Then no path can add a rule, or lose an exemption.
         let has_all = sure.len() == self.set.targets.len() && self.set.exempt.is_empty();
-        let holds_for = match () {
-            () if !route.has_parameters() || has_all => HoldsFor::AllPaths,
-            () if !route.has_rest && sure == possible => HoldsFor::PlainPaths { is_nested },
-            () => HoldsFor::NoPath,
+        let is_valid_for = match () {
+            () if !route.has_parameters() || has_all => ValidFor::AllPaths,
+            () if !route.has_rest && sure == possible => ValidFor::PlainPaths { is_nested },
+            () => ValidFor::NoPath,
         };
         let mut matches = Matches { targets: Ids::new(), method: None };
         self.add_route(&route, &mut matches.targets, true);
-        self.plan(plans, plans.resources.fixed(template, plans.clock.now()), matches, holds_for)
+        self.plan(plans, plans.resources.fixed(template, plans.clock.now()), matches, is_valid_for)
     }
 
     /// The request is counted under its route, and gets the rules of its path too.
@@ -262,7 +262,7 @@ impl PlanCache {
         }
         let mut matches = key.1.clone();
         let resource = complete(self, &mut matches);
-        let plan = self.plan(plans, resource, matches, HoldsFor::AllPaths);
+        let plan = self.plan(plans, resource, matches, ValidFor::AllPaths);
         if self.paths.len() >= MAX_CACHED_MATCHES {
             self.paths.clear();
         }

@@ -36,7 +36,8 @@ impl Sentinel {
     ///
     /// A rule that is still there keeps its counts, keys, breaker, warm-up and slots in flight,
     /// even if its numbers or its place in the list have changed. It is still there if it has the
-    /// same kind and key, and the same name or resource.
+    /// same kind, key, `cost` and `relate`, and the same name or resource. The
+    /// [guide](crate::guide::rules#what-a-reload-keeps) has the exceptions.
     ///
     /// ```
     /// use tower_sentinel::{Limit, Sentinel};

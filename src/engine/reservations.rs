@@ -50,7 +50,8 @@ impl Entry {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn settle(&mut self, number: &str, actual: u64) {
-        if let Some(extras) = self.held.extras.as_mut().filter(|it| !it.reservations.is_empty()) {
+        if let Some(extras) = self.permits.extras.as_mut().filter(|it| !it.reservations.is_empty())
+        {
             settle(&self.plan, &mut extras.reservations, &extras.key_values, number, actual);
             check_name(&self.plan, number);
         }
@@ -58,7 +59,7 @@ impl Entry {
 
     /// A copy of the reservations, if any can be settled. The entry's own must then not be.
     pub(crate) fn reservations(&self) -> Option<Reservations> {
-        let extras = self.held.extras.as_deref()?;
+        let extras = self.permits.extras.as_deref()?;
         extras
             .reservations
             .iter()
@@ -72,12 +73,14 @@ impl Entry {
 
     #[inline]
     pub(crate) fn has_reservations(&self) -> bool {
-        self.held.extras.as_ref().is_some_and(|extras| !extras.reservations.is_empty())
+        self.permits.extras.as_ref().is_some_and(|extras| !extras.reservations.is_empty())
     }
 
     /// Holds the allowances of the rules that obey `Retry-After`.
     pub(crate) fn retry_after(&self, wait: Duration) {
-        let Some(extras) = self.held.extras.as_deref().filter(|_| !wait.is_zero()) else { return };
+        let Some(extras) = self.permits.extras.as_deref().filter(|_| !wait.is_zero()) else {
+            return;
+        };
         for reservation @ Reservation { claim, .. } in &extras.reservations {
             if let Some(cap) = self.plan.rule(claim.step).rule.scope.obey_retry_after {
                 let (now, time) = (self.clock().now(), nanos(wait.min(cap)));

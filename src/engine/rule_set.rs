@@ -108,8 +108,9 @@ impl RuleSet {
         let old = self.if_removed(now);
         let candidates: Vec<_> = old.iter().map(|(rule, _)| &***rule).collect();
         let earlier = predecessors(&candidates, self.rules.len(), &rules, &identities);
-        let taken: HashSet<_> = earlier.iter().flatten().map(|it| it.state.rank).collect();
-        let left = old.iter().filter(|(it, _)| !taken.contains(&it.state.rank) && it.has_state());
+        let taken: HashSet<_> = earlier.iter().flatten().map(|it| it.state.load_order).collect();
+        let left =
+            old.iter().filter(|(it, _)| !taken.contains(&it.state.load_order) && it.has_state());
         set.removed = left.take(MAX_REMOVED).map(|&(rule, until)| (rule.clone(), until)).collect();
 
         let in_cluster = |at: usize| {
@@ -138,7 +139,7 @@ impl RuleSet {
             };
             let new_state = || {
                 let counts = earlier.map(|it| it.state.counts.clone()).unwrap_or_default();
-                RuleState { rank: (version, index), counts, ..RuleState::default() }.into()
+                RuleState { load_order: (version, index), counts, ..RuleState::default() }.into()
             };
             set.rules.push(Arc::new(ActiveRule {
                 name,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use super::chain::Gate;
 use super::pending::PendingChanges;
 use crate::per_thread::PerThread;
-use crate::store::{Batch, Fullest, MostRefused};
+use crate::store::{Fullest, LoanSlot, MostRefused};
 use crate::sync::Mutex;
 use crate::throttle::Throttle;
 
@@ -14,10 +14,10 @@ use crate::throttle::Throttle;
 pub(super) struct RuleState {
     /// The rule's place in the order of locks. The written order would not do: during a reload,
     /// threads follow two lists at once.
-    pub(super) rank: (u64, usize),
+    pub(super) load_order: (u64, usize),
     /// The gate of the version in force, and its amount.
     pub(super) latest: Mutex<Option<(Weak<dyn Gate>, u64)>>,
-    pub(super) batches: PerThread<Batch>,
+    pub(super) loan_slots: PerThread<LoanSlot>,
     pub(super) counts: Arc<PerThread<RuleCounts>>,
     pub(super) fullest: Mutex<Fullest>,
     pub(super) pending: PendingChanges,

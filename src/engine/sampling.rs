@@ -32,7 +32,7 @@ pub(super) fn fullness(status: &Status, now: Nanos) -> f32 {
 }
 
 /// Looks at who has sent a request, before that is decided.
-pub(super) fn look_at(plan: &Plan, attributes: &impl Attributes, services: &Services, now: Nanos) {
+pub(super) fn sample(plan: &Plan, attributes: &impl Attributes, services: &Services, now: Nanos) {
     let steps = &*plan.steps;
     let is_sampled = take_sample(&steps.sampled_until, now);
     let mut has_pending = false;
@@ -50,7 +50,7 @@ pub(super) fn look_at(plan: &Plan, attributes: &impl Attributes, services: &Serv
             }
         }
     }
-    steps.looks_at.store(if has_pending { 0 } else { due_at(&steps.sampled_until) }, Relaxed);
+    steps.next_sample_at.store(if has_pending { 0 } else { due_at(&steps.sampled_until) }, Relaxed);
 }
 
 /// Names the client that a rule has just refused, if the sample has missed it.
@@ -146,7 +146,7 @@ fn note(
     budget: &Arc<Budget>,
     name: impl Fn() -> ClientName,
 ) {
-    let mut status = active.gate.glance(claim, now, false);
+    let mut status = active.gate.key_status(claim, now, false);
     if let Some(usage) = &mut status.usage {
         usage.used += 1;
     }

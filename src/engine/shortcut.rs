@@ -11,7 +11,7 @@ use super::rule_state::Flag;
 use crate::clock::Nanos;
 use crate::control::{Usage, Verdict};
 use crate::rule::{Key, LimitSpec, Methods, Rule, Scope, Spelling};
-use crate::store::{Batch, COMMON_KEY, table_key};
+use crate::store::{COMMON_KEY, LoanSlot, table_key};
 
 pub(super) struct Shortcut {
     /// Raised once a request has shown the diagnostics that the rule matches and finds its key.
@@ -22,7 +22,7 @@ pub(super) struct Shortcut {
     limit: u64,
     hasher: KeyHasher,
     gate: Arc<dyn Gate>,
-    batch: Arc<Batch>,
+    loan_slot: Arc<LoanSlot>,
 }
 
 impl Shortcut {
@@ -74,7 +74,7 @@ impl Shortcut {
             limit: *amount,
             hasher: hasher.clone(),
             gate: step.gate.clone(),
-            batch: step.batch.clone(),
+            loan_slot: step.loan_slot.clone(),
         })
     }
 
@@ -98,7 +98,7 @@ impl Shortcut {
             (Some(key), KeyHasher::Stable(_)) => self.stable_hash(request, key)?,
         };
         let limit_and_cost = (self.limit, request.cost().into());
-        Some((self.gate.pass_alone(&self.batch, key, limit_and_cost, now, quota)?, key))
+        Some((self.gate.pass_alone(&self.loan_slot, key, limit_and_cost, now, quota)?, key))
     }
 
     #[cfg(feature = "state")]

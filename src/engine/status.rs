@@ -31,7 +31,8 @@ pub struct RuleStatus {
     /// The requests that the rule would have refused while it was in shadow mode.
     pub refused_in_shadow: u64,
     /// How long ago the rule last refused a request, or would have in shadow mode.
-    pub last_refusal: Option<Duration>,
+    #[cfg_attr(not(feature = "dashboard"), expect(dead_code))]
+    pub(crate) last_refusal: Option<Duration>,
     /// The requests that lacked one of the rule's keys, or gave it twice.
     pub lacked_key: u64,
     /// For a rule with one allowance, its limit now: after warm-up, or as adapted.
@@ -51,7 +52,7 @@ pub struct RuleStatus {
 impl RuleStatus {
     pub(super) fn new(active: &ActiveRule, now: Nanos) -> Self {
         let ActiveRule { rule, gate, .. } = active;
-        let (found, census) = (gate.status(now), gate.census());
+        let (found, key_counts) = (gate.status(now), gate.key_counts());
         active.report_found(&found, now);
         let mut refused_at = 0;
         active
@@ -73,9 +74,9 @@ impl RuleStatus {
             limit: found.usage.map(|usage| usage.limit),
             used: found.usage.map(|usage| usage.used),
             breaker: found.breaker,
-            keys: census.map(|(keys, _)| keys),
-            max_keys: census.map(|_| rule.scope.max_keys()),
-            overflowed: census.map_or(0, |(_, overflowed)| overflowed),
+            keys: key_counts.map(|(keys, _)| keys),
+            max_keys: key_counts.map(|_| rule.scope.max_keys()),
+            overflowed: key_counts.map_or(0, |(_, overflowed)| overflowed),
         }
     }
 }

@@ -36,13 +36,14 @@ impl Event {
             | Self::Operator { rule, .. }
             | Self::OverrideEnded { rule } => Some(rule),
             Self::Diagnostic(Diagnostic { rule, .. }) => rule.as_deref(),
-            Self::Reloaded { .. } | Self::RedisConnected | Self::RedisAway { .. } => None,
+            Self::Reloaded { .. } | Self::RedisConnected | Self::RedisUnreachable { .. } => None,
         }
     }
 
     /// Whether the two are about the same thing, so that the later one follows on from the earlier.
     fn has_subject_of(&self, other: &Self) -> bool {
-        let is_of_redis = |it: &Self| matches!(it, Self::RedisConnected | Self::RedisAway { .. });
+        let is_of_redis =
+            |it: &Self| matches!(it, Self::RedisConnected | Self::RedisUnreachable { .. });
         let is_alike = std::mem::discriminant(self) == std::mem::discriminant(other);
         is_alike && self.rule() == other.rule() || is_of_redis(self) && is_of_redis(other)
     }

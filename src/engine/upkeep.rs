@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::permits::{Claim, Permit, Queued, Reservation};
 use super::queue::{Grant, SharingTerms};
 use crate::clock::Nanos;
-use crate::control::{Change, Course, Inquiry, RemoteStatus, Request, Retry, Status};
+use crate::control::{CallEvent, Change, Inquiry, RemoteStatus, Request, Retry, Status};
 #[cfg(feature = "state")]
 use crate::store::SavedTable;
 use crate::window::{CalendarWindows, Span};
@@ -15,7 +15,7 @@ pub(super) trait Upkeep: Send + Sync {
     /// Changes an allowance for a request that it has admitted.
     fn change(&self, reservation: &Reservation, request: &Request<'_>, change: Change);
 
-    fn follow(&self, permit: &mut Permit, request: &Request<'_>, course: Course<'_>);
+    fn follow(&self, permit: &mut Permit, request: &Request<'_>, event: CallEvent<'_>);
 
     fn inquire(&self, claim: &Claim, request: &Request<'_>, inquiry: Inquiry) -> Finding;
 
@@ -23,16 +23,16 @@ pub(super) trait Upkeep: Send + Sync {
     fn status(&self, now: Nanos) -> Status;
 
     /// How full a key is. Unless it is to be `exact`, loans stay out and what they have spent is left out.
-    fn glance(&self, claim: &Claim, now: Nanos, exact: bool) -> Status;
+    fn key_status(&self, claim: &Claim, now: Nanos, exact: bool) -> Status;
 
     /// Shows what each key in the table has used.
-    fn survey(&self, now: Nanos, each: &mut dyn FnMut(Use));
+    fn for_each_use(&self, now: Nanos, each: &mut dyn FnMut(Use));
 
     /// Shows each key that is held, and until when.
     fn for_each_hold(&self, now: Nanos, each: &mut dyn FnMut(u64, Nanos));
 
     /// The number of keys, and how often one had no room, if the rule has a key.
-    fn census(&self) -> Option<(u64, u64)>;
+    fn key_counts(&self) -> Option<(u64, u64)>;
 
     /// Sweeps one more part of the table if that is due, and says whether it did.
     fn sweep(&self, now: Nanos) -> bool;

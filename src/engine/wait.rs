@@ -9,27 +9,27 @@ use super::chain::{Chain, Refusal, Step};
 use super::permits::{Permits, Threads};
 use super::upkeep::Progress;
 use crate::clock::{Clock, Nanos};
-use crate::control::{Course, End, Notice, Request, Stage, Timing};
+use crate::control::{CallEvent, End, Notice, Request, Stage, Timing};
 
 /// Waits until the request may start, or is refused.
 ///
-/// What it has taken stays in `held`, for the caller to give back if this fails or is dropped.
+/// What it has taken stays in `permits`, for the caller to give back if this fails or is dropped.
 pub(super) async fn wait(
     request: Request<'_>,
-    held: &mut Permits,
+    permits: &mut Permits,
     (steps, threads, clock): (&[Step], &Threads, &Clock),
     report: impl Fn(&[(u16, Notice)], Nanos),
 ) -> Result<(), Refusal> {
-    let tell = |held: &mut Permits, course, (from, to)| {
-        for permit in held.timed(from) {
+    let tell = |permits: &mut Permits, event, (from, to)| {
+        for permit in permits.timed(from) {
             let request = Request::new(clock.now(), request.resource);
-            steps[usize::from(permit.0.step)].gate.follow(permit, &request, course);
+            steps[usize::from(permit.0.step)].gate.follow(permit, &request, event);
             permit.1.timing = to;
         }
     };
-    while held.extras.as_ref().is_some_and(|it| it.queued.is_some() || !it.pending.is_empty()) {
-        tell(held, Course::Waits, (Timing::Running, Timing::Paused));
-        let (extras, mut claims, mut answers) = (held.extras(threads), Vec::new(), Vec::new());
+    while permits.extras.as_ref().is_some_and(|it| it.queued.is_some() || !it.pending.is_empty()) {
+        tell(permits, CallEvent::Waits, (Timing::Running, Timing::Paused));
+        let (extras, mut claims, mut answers) = (permits.extras(threads), Vec::new(), Vec::new());
         if !extras.pending.is_empty() {
             for (claim, answer) in mem::take(&mut extras.pending) {
                 answers.push((claim.step, answer.await));
@@ -37,26 +37,26 @@ pub(super) async fn wait(
             }
         } else {
             claims = mem::take(&mut extras.deferred);
-            stand_in_queue(held, steps, threads, clock).await?;
+            stand_in_queue(permits, steps, threads, clock).await?;
         }
         claims.sort_by_key(|claim| claim.step);
-        let key_values = held.extras(threads).key_values.clone();
+        let key_values = permits.extras(threads).key_values.clone();
         let request =
             Request { now: clock.now(), key_values: &key_values, answers: &answers, ..request };
-        let mut chain = Chain::new(&request, steps, threads, held);
+        let mut chain = Chain::new(&request, steps, threads, permits);
         chain.decide(&claims);
         report(&chain.notices, request.now);
         chain.refusal.map_or(Ok(()), Err)?;
     }
-    tell(held, Course::Starts, (Timing::Paused, Timing::Running));
-    if held.extras.as_ref().is_some_and(|extras| extras.slicing.is_some()) {
+    tell(permits, CallEvent::Starts, (Timing::Paused, Timing::Running));
+    if permits.extras.as_ref().is_some_and(|extras| extras.slicing.is_some()) {
         let began = clock.now();
         tokio::task::yield_now().await;
         let request = Request::new(clock.now(), request.resource);
         let lag = request.now.saturating_sub(began);
         let end = End::Ran { rt: lag, lag, outcome: None, is_presumed: false };
-        held.discard_due(Stage::Admitted);
-        held.remove_due(Stage::Started, |permit @ (claim, _), _| {
+        permits.discard_due(Stage::Admitted);
+        permits.remove_due(Stage::Started, |permit @ (claim, _), _| {
             let step = &steps[usize::from(claim.step)];
             step.gate.release(step, permit, &request, end);
             None::<()>
@@ -66,12 +66,12 @@ pub(super) async fn wait(
 }
 
 async fn stand_in_queue(
-    held: &mut Permits,
+    permits: &mut Permits,
     steps: &[Step],
     threads: &Threads,
     clock: &Clock,
 ) -> Result<(), Refusal> {
-    while let Some(queued @ &(claim, ref place)) = held.extras(threads).queued.as_ref() {
+    while let Some(queued @ &(claim, ref place)) = permits.extras(threads).queued.as_ref() {
         match steps[usize::from(claim.step)].gate.progress(queued, clock.now()) {
             Progress::Waits { until } => {
                 let (mut signal, mut timer) =
@@ -83,8 +83,8 @@ async fn stand_in_queue(
                 .await;
             }
             Progress::Served(grant) => {
-                held.extras(threads).queued = None;
-                held.keep(claim, grant, threads);
+                permits.extras(threads).queued = None;
+                permits.keep(claim, grant, threads);
             }
             Progress::Lost(retry) => return Err(Refusal::by(claim.step, claim.key, retry, None)),
         }

@@ -44,11 +44,11 @@ use crate::sync::Mutex;
 ///
 /// Without axum, take it from the request's extensions: see
 /// [`expose_admission`](crate::SentinelLayer::expose_admission).
-pub struct Admission(pub(super) Arc<Shared>);
+pub struct Admission(pub(super) Arc<AdmissionState>);
 
 /// What a request's admissions share with its layers.
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct AdmissionState {
     pub(super) request: Option<RequestId>,
 
     /// How many admissions there are. The layers' own references don't count.
@@ -127,16 +127,18 @@ impl Admission {
     /// The request's handle, which is made if there is none yet.
     pub(super) fn expose(extensions: &mut Extensions) -> &Self {
         let request = RequestId::of(extensions);
-        extensions.get_or_insert_with(|| Self::new(Shared { request, ..Shared::default() }.into()))
+        extensions.get_or_insert_with(|| {
+            Self::new(AdmissionState { request, ..AdmissionState::default() }.into())
+        })
     }
 
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
+    pub(super) fn new(shared: Arc<AdmissionState>) -> Self {
         shared.handles.fetch_add(1, Relaxed);
         Self(shared)
     }
 }
 
-impl Shared {
+impl AdmissionState {
     pub(super) fn outcome(&self) -> Option<Outcome> {
         self.state.lock().outcome
     }
@@ -221,11 +223,11 @@ thread_local! {
     /// How many layers are polling on this thread, and how many entries `EXTRACTED` has.
     static COUNTS: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
     /// Each with the number of layers around it that have yet to hear of it.
-    static EXTRACTED: RefCell<Vec<(u32, Arc<Shared>)>> = const { RefCell::new(Vec::new()) };
+    static EXTRACTED: RefCell<Vec<(u32, Arc<AdmissionState>)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Says whether any layer is there to hear of it.
-fn announce(admission: &Arc<Shared>) -> bool {
+fn announce(admission: &Arc<AdmissionState>) -> bool {
     let (layers, extracted) = COUNTS.get();
     if layers > 0 {
         EXTRACTED.with_borrow_mut(|all| all.push((layers, admission.clone())));
@@ -236,9 +238,9 @@ fn announce(admission: &Arc<Shared>) -> bool {
 
 /// The time during which a layer polls its inner service. At its end, even by a panic, the closure
 /// is given each admission that a handler has extracted meanwhile.
-pub(super) struct PollScope<F: FnMut(Arc<Shared>)>(F);
+pub(super) struct PollScope<F: FnMut(Arc<AdmissionState>)>(F);
 
-impl<F: FnMut(Arc<Shared>)> PollScope<F> {
+impl<F: FnMut(Arc<AdmissionState>)> PollScope<F> {
     #[inline(always)]
     pub(super) fn enter(adopt: F) -> Self {
         COUNTS.with(|counts| counts.update(|(layers, extracted)| (layers + 1, extracted)));
@@ -246,7 +248,7 @@ impl<F: FnMut(Arc<Shared>)> PollScope<F> {
     }
 }
 
-impl<F: FnMut(Arc<Shared>)> Drop for PollScope<F> {
+impl<F: FnMut(Arc<AdmissionState>)> Drop for PollScope<F> {
     #[inline(always)]
     fn drop(&mut self) {
         let (layers, extracted) = COUNTS.get();
@@ -258,7 +260,7 @@ impl<F: FnMut(Arc<Shared>)> Drop for PollScope<F> {
 }
 
 #[cold]
-fn pass_outwards(layer: u32, adopt: &mut dyn FnMut(Arc<Shared>)) {
+fn pass_outwards(layer: u32, adopt: &mut dyn FnMut(Arc<AdmissionState>)) {
     let mut all = EXTRACTED.take();
     for (layers, admission) in all.iter_mut().filter(|(layers, _)| *layers == layer) {
         adopt(admission.clone());

@@ -4,7 +4,7 @@ use http::header::UPGRADE;
 use http::response::Parts;
 use http::{Method, Request, StatusCode};
 
-use super::admission::Shared;
+use super::admission::AdmissionState;
 use super::upload::Upload;
 use super::{Admission, Http};
 use crate::engine::{DiagnosticKind, Entry};
@@ -17,7 +17,7 @@ const UPLOAD_NOT_WATCHED: &str = "A request's body is not axum's `Body`, so the 
 /// What the handler and the client have to do with a call's end. Few requests have any of it.
 #[derive(Default)]
 pub(super) struct Attachments {
-    pub(super) admission: Option<Arc<Shared>>,
+    pub(super) admission: Option<Arc<AdmissionState>>,
     pub(super) upload: Option<Arc<Upload>>,
     /// If the request holds a slot and asks for another protocol, the status that grants that.
     upgraded_by: Option<StatusCode>,
@@ -72,7 +72,7 @@ impl Attachments {
         })
     }
 
-    pub(super) fn admission_for_caller(&self) -> Option<Arc<Shared>> {
+    pub(super) fn admission_for_caller(&self) -> Option<Arc<AdmissionState>> {
         self.admission.clone().filter(|_| self.is_for_caller)
     }
 
@@ -80,7 +80,7 @@ impl Attachments {
     pub(super) fn check_upgrade(&self, entry: &Entry, response: &mut Parts) {
         // Some middleware copies the request's extensions here.
         response.extensions.remove::<Admission>();
-        let is_kept = self.admission.as_deref().is_some_and(Shared::is_kept);
+        let is_kept = self.admission.as_deref().is_some_and(AdmissionState::is_kept);
         if self.upgraded_by == Some(response.status) && !is_kept {
             entry.report_unheld_slots();
         }

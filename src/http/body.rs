@@ -7,22 +7,22 @@ use bytes::Buf;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::admission::Shared;
+use super::admission::AdmissionState;
 use super::upload::Upload;
 use super::{Classifier, Reply, grpc};
 use crate::control::Outcome;
 use crate::engine::LateEntry;
 
 /// Where a call's entry is once the response has begun.
-pub(super) enum Holder {
+pub(super) enum EntryOwner {
     Body(LateEntry),
     /// With its number there.
-    Handler(Arc<Shared>, usize),
+    Handler(Arc<AdmissionState>, usize),
 }
 
 /// What a body needs to end its call.
 pub(super) struct Ending {
-    pub(super) holder: Holder,
+    pub(super) holder: EntryOwner,
     pub(super) classify: Option<Classifier>,
     pub(super) upload: Option<Arc<Upload>>,
     /// For a gRPC call whose status is still to come: the outcome if none does.
@@ -48,8 +48,8 @@ impl Ending {
 
     fn tell(&mut self, outcome: Outcome) {
         match &mut self.holder {
-            Holder::Body(entry) => entry.set_last_outcome(outcome),
-            Holder::Handler(shared, entry) => shared.tell(Some(*entry), outcome),
+            EntryOwner::Body(entry) => entry.set_last_outcome(outcome),
+            EntryOwner::Handler(shared, entry) => shared.tell(Some(*entry), outcome),
         }
     }
 }
@@ -70,7 +70,7 @@ impl Drop for EndOnPanic<'_> {
 
 pin_project! {
     /// A response body that keeps its call going until it ends, fails or is dropped.
-    pub(super) struct HeldBody<B> {
+    pub(super) struct TrackedBody<B> {
         #[pin]
         pub(super) inner: B,
         pub(super) ending: Option<Ending>,
@@ -79,7 +79,7 @@ pin_project! {
     }
 }
 
-impl<B: Body> Body for HeldBody<B> {
+impl<B: Body> Body for TrackedBody<B> {
     type Data = B::Data;
     type Error = B::Error;
 

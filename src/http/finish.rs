@@ -10,9 +10,9 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Request, StatusCode};
 
-use super::admission::Shared;
+use super::admission::AdmissionState;
 use super::attachments::Attachments;
-use super::body::{Ending, HeldBody, Holder};
+use super::body::{Ending, EntryOwner, TrackedBody};
 use super::head::{Head, RequestId};
 use super::reply::outcome_of;
 use super::{Admission, Classifier, Http, QuotaHeaders, Reply, grpc};
@@ -60,7 +60,7 @@ impl Finish {
     }
 
     #[cold]
-    pub(super) fn adopt(&mut self, admission: Arc<Shared>) {
+    pub(super) fn adopt(&mut self, admission: Arc<AdmissionState>) {
         // A handler can call another router with a request of its own making.
         if self.request.is_none_or(|own| admission.request.is_none_or(|it| it == own)) {
             self.attachments.get_or_insert_default().admission.get_or_insert(admission);
@@ -166,11 +166,11 @@ impl Finish {
         let length = (!is_grpc).then(|| head.headers.get(CONTENT_LENGTH)?.to_str().ok()).flatten();
         let owed = length.and_then(|it| it.parse().ok()).unwrap_or(0);
         let holder = match kept {
-            Some((admission, number)) => Some(Holder::Handler(admission, number)),
-            None => slot.take().map(|entry| Holder::Body(LateEntry(entry))),
+            Some((admission, number)) => Some(EntryOwner::Handler(admission, number)),
+            None => slot.take().map(|entry| EntryOwner::Body(LateEntry(entry))),
         };
         let ending = holder.map(|holder| Ending { holder, classify, upload, without_status });
-        Response::from_parts(head, Body::new(HeldBody { inner: body, ending, owed }))
+        Response::from_parts(head, Body::new(TrackedBody { inner: body, ending, owed }))
     }
 
     #[inline(never)]
@@ -202,7 +202,7 @@ impl Finish {
         slot: &mut Option<Entry>,
         outcome: Option<Outcome>,
         needs_body: bool,
-    ) -> Option<(Arc<Shared>, usize)> {
+    ) -> Option<(Arc<AdmissionState>, usize)> {
         let entry = slot.as_mut()?;
         let Attachments { admission, upload, .. } =
             self.attachments.take().map(|it| *it).unwrap_or_default();
@@ -210,9 +210,11 @@ impl Finish {
             *it == Outcome::Exception && upload.as_ref().is_some_and(|it| it.is_to_blame())
         };
         // Asked first, since a handler may give the outcome and let go in between.
-        let is_kept = admission.as_deref().is_some_and(Shared::is_kept);
-        let outcome =
-            admission.as_deref().and_then(Shared::outcome).or(outcome.filter(|it| !is_excused(it)));
+        let is_kept = admission.as_deref().is_some_and(AdmissionState::is_kept);
+        let outcome = admission
+            .as_deref()
+            .and_then(AdmissionState::outcome)
+            .or(outcome.filter(|it| !is_excused(it)));
         entry.set_outcome(outcome);
         if let Some(upload) = &upload {
             entry.excuse(upload.waited());

@@ -13,7 +13,7 @@ use super::Http;
 use super::head::Head;
 use crate::engine::{Attributes, DiagnosticKind, Name};
 use crate::rule::{Address, Key, Methods, Value, host};
-use crate::service::{Named, Shared};
+use crate::service::{LayerState, Named};
 
 const NO_CLIENT_ADDRESS: &str = "A rule needs the client's address, but the request has none. \
     With axum, serve `app.into_make_service_with_connect_info::<SocketAddr>()`; with tonic or \
@@ -31,7 +31,7 @@ const UNTRUSTED_PROXY: &str = "A request has a forwarded-address header, which i
 const PROXY_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 
 pub(super) struct HttpRequest<'a, 'p> {
-    shared: &'a Shared<Http>,
+    shared: &'a LayerState<Http>,
     request: Head<'a>,
     client: Cell<Option<Option<Address>>>,
     closures: Option<&'a FromClosures<'p>>,
@@ -55,7 +55,7 @@ impl<'a> FromClosures<'a> {
 impl<'a, 'p> HttpRequest<'a, 'p> {
     #[inline]
     pub(super) fn new(
-        shared: &'a Shared<Http>,
+        shared: &'a LayerState<Http>,
         request: Head<'a>,
         closures: Option<&'a FromClosures<'p>>,
     ) -> Self {
@@ -85,12 +85,12 @@ impl<'a, 'p> HttpRequest<'a, 'p> {
 }
 
 fn find_client(
-    shared: &Shared<Http>,
+    shared: &LayerState<Http>,
     request: Head<'_>,
     closures: Option<&FromClosures<'_>>,
     is_sampled: bool,
 ) -> Option<Address> {
-    let (Shared { sentinel, mode, .. }, headers) = (shared, request.headers);
+    let (LayerState { sentinel, mode, .. }, headers) = (shared, request.headers);
     let peer = match mode.peer.as_ref().zip(closures) {
         Some((read, closures)) => read(closures.parts).map(Address::from),
         None => request.peer(),

@@ -27,6 +27,15 @@ pub enum QuotaHeaders {
 }
 
 impl QuotaHeaders {
+    /// The names of these headers, and `Retry-After`. A script on another origin can read them only
+    /// if CORS exposes them.
+    pub fn names(self) -> Vec<HeaderName> {
+        let x_ratelimit = (self != Self::Ietf).then_some([LIMIT, REMAINING, RESET]);
+        let ietf = (self != Self::XRateLimit).then_some([IETF_POLICY, IETF_STATE]);
+        let own = x_ratelimit.into_iter().flatten().chain(ietf.into_iter().flatten());
+        own.chain([header::RETRY_AFTER]).collect()
+    }
+
     pub(super) fn write_entry(self, entry: &Entry, headers: &mut HeaderMap) {
         if let Some(quota) = entry.quota() {
             self.write(&quota, headers);

@@ -12,7 +12,7 @@ use super::head::{Head, exchange_parts, take_parts};
 use super::keys::{FromClosures, HttpRequest};
 use super::{Http, ResponseFuture};
 use crate::engine::Undecided;
-use crate::service::{Handle, Parked, Serve, Shared};
+use crate::service::{Handle, LayerState, Parked, Serve};
 
 /// All but the usual case, which is a request that no closure reads and that simply passes.
 #[inline(never)]
@@ -22,7 +22,7 @@ fn call_slow<S: Service<Request<B>> + Clone, B: 'static>(
     mut request: Request<B>,
     undecided: Option<Undecided>,
 ) -> ResponseFuture<S, B> {
-    let shared @ Shared { sentinel, mode, .. } = &**handle;
+    let shared @ LayerState { sentinel, mode, .. } = &**handle;
     let decision = match undecided {
         Some(undecided) => {
             sentinel.decide(undecided, &HttpRequest::new(shared, Head::of_request(&request), None))
@@ -69,7 +69,7 @@ where
         inner: &mut S,
         mut request: Request<RequestBody>,
     ) -> Self::Future {
-        let shared @ Shared { sentinel, mode, .. } = &**handle;
+        let shared @ LayerState { sentinel, mode, .. } = &**handle;
         if mode.has_readers() {
             return call_slow(handle, inner, request, None);
         }

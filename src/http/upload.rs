@@ -16,7 +16,7 @@ use http::{Method, Request, Version};
 use http_body::{Body as _, Frame, SizeHint};
 
 use crate::clock::{Clock, Nanos};
-use crate::control::Excuse;
+use crate::control::UploadWait;
 use crate::sync::Mutex;
 
 pub(super) struct Upload {
@@ -104,7 +104,7 @@ impl Upload {
     }
 }
 
-impl Excuse for Upload {
+impl UploadWait for Upload {
     fn waited(&self) -> Nanos {
         self.waited()
     }

@@ -252,8 +252,7 @@ impl Rule {
         )?;
         if self.scope.obey_retry_after.is_some() {
             let by_resource = self.by().is_some_and(|by| by.parts().contains(&Key::Resource));
-            let problem =
-                "on a wildcard needs to be by `resource`, or one host would hold all the others";
+            let problem = "on a wildcard, or with no pattern, needs `.by(Key::Resource)` (in a file, `by = \"resource\"`), or one host would hold all the others";
             require(takes_by, "obey_retry_after", "has no meaning for a deny or system rule")?;
             require(
                 by_resource || matches!(patterns[0].tail, Tail::Nothing),

@@ -12,8 +12,12 @@ impl Input {
             Self::Key(name) => ("key", name),
             Self::Number(name) => ("number", name),
         };
+        let hint = match place {
+            "builder" => " (`Sentinel::builder` takes just the name)",
+            _ => "",
+        };
         format!(
-            "names the {word} {name:?}, which is not registered; add `.{word}({name:?}, ..)` to the {place}"
+            "names the {word} {name:?}, which is not registered; add `.{word}({name:?}, ..)` to the {place}{hint}"
         )
     }
 }

@@ -11,23 +11,36 @@ use crate::engine::Sentinel;
 
 /// Aligned, so that counting references to it does not write to a line that requests read.
 #[repr(align(64))]
-pub struct Shared<M: Send + Sync> {
+pub struct LayerState<M: Send + Sync> {
     pub(crate) sentinel: Sentinel,
     pub(crate) mode: M,
-    /// Only the original has copies. It has none for the thread that set the layer up, whose clones
-    /// are the ones that routers keep.
+    /// `None` for the thread that made this one, whose clones are the ones that routers keep.
     copies: Option<Box<ThreadLocal<Option<Handle<M>>>>>,
+    depth: u8,
 }
+
+/// A router that is finished on another thread, as in a spawned task, keeps a copy, so that needs copies
+/// of its own. Without a bound, a clone that is passed from thread to thread would never stop making them.
+const MAX_DEPTH: u8 = 2;
 
 /// Routers clone a service for each request, and one reference count that all cores write to costs
 /// several times as much as a decision. So a clone points to its thread's own copy.
-pub struct Handle<M: Send + Sync>(Arc<Shared<M>>);
+pub struct Handle<M: Send + Sync>(Arc<LayerState<M>>);
 
 impl<M: Send + Sync> Handle<M> {
     pub(crate) fn new(sentinel: Sentinel, mode: M) -> Self {
-        let copies = ThreadLocal::new();
-        copies.get_or(|| None);
-        Self(Arc::new(Shared { sentinel, mode, copies: Some(copies.into()) }))
+        Self::at_depth(sentinel, mode, 0)
+    }
+
+    fn at_depth(sentinel: Sentinel, mode: M, depth: u8) -> Self {
+        let copies = (depth < MAX_DEPTH).then(Box::<ThreadLocal<_>>::default);
+        copies.as_ref().inspect(|copies| _ = copies.get_or(|| None));
+        Self(Arc::new(LayerState { sentinel, mode, copies, depth }))
+    }
+
+    /// A clone for setting up, which stays with this one on any thread.
+    pub(crate) fn share(&self) -> Self {
+        Self(self.0.clone())
     }
 }
 
@@ -35,7 +48,7 @@ impl<M: Clone + Send + Sync> Handle<M> {
     #[cold]
     fn copy<'a>(&self, copies: &'a ThreadLocal<Option<Self>>) -> &'a Option<Self> {
         let (sentinel, mode) = (self.sentinel.clone(), self.mode.clone());
-        copies.get_or(|| Some(Self(Arc::new(Shared { sentinel, mode, copies: None }))))
+        copies.get_or(|| Some(Self::at_depth(sentinel, mode, self.depth + 1)))
     }
 }
 
@@ -48,10 +61,10 @@ impl<M: Clone + Send + Sync> Clone for Handle<M> {
 }
 
 impl<M: Send + Sync> Deref for Handle<M> {
-    type Target = Shared<M>;
+    type Target = LayerState<M>;
 
     #[inline]
-    fn deref(&self) -> &Shared<M> {
+    fn deref(&self) -> &LayerState<M> {
         &self.0
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tower_layer::Layer;
 
-use super::{ErrIsException, Handle, Mode, Reader, Requests, SentinelService, Shared, Wrap};
+use super::{ErrIsException, Handle, LayerState, Mode, Reader, Requests, SentinelService, Wrap};
 use crate::control::Outcome;
 use crate::engine::Sentinel;
 use crate::rule::Input;
@@ -36,7 +36,6 @@ use crate::rule::Input;
 ///     .layer(layer);
 /// # Ok::<(), tower_sentinel::RuleError>(())
 /// ```
-#[derive(Clone)]
 #[must_use]
 pub struct SentinelLayer<M: Mode = crate::middleware::Http> {
     pub(crate) shared: Handle<M>,
@@ -120,13 +119,19 @@ impl<S, M: Wrap<S>> Layer<S> for SentinelLayer<M> {
         if let Some(input) = self.lacking.first() {
             panic!("a rule {}", input.missing_from("layer"));
         }
-        SentinelService { inner, shared: self.shared.clone() }
+        SentinelService { inner, shared: self.shared.share() }
+    }
+}
+
+impl<M: Mode> Clone for SentinelLayer<M> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.share(), lacking: self.lacking.clone() }
     }
 }
 
 impl<M: Mode + fmt::Debug> fmt::Debug for SentinelLayer<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Shared { sentinel, mode, .. } = &*self.shared;
+        let LayerState { sentinel, mode, .. } = &*self.shared;
         f.debug_struct("SentinelLayer").field("sentinel", sentinel).field("mode", mode).finish()
     }
 }

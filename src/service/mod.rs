@@ -15,7 +15,7 @@ mod service;
 pub use builder::LayerBuilder;
 pub use classify::{Classify, ErrIsException};
 pub use future::{CallFuture, WaitingFuture};
-pub(crate) use handle::{Handle, Shared};
+pub(crate) use handle::{Handle, LayerState};
 pub use layer::SentinelLayer;
 pub(crate) use mode::Sealed;
 pub use mode::{Mode, Serve, Wrap};

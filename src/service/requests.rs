@@ -5,8 +5,8 @@ use tower_service::Service;
 
 use super::future::BoxError;
 use super::{
-    CallFuture, Classify, ErrIsException, Handle, Mode, Named, Parked, ReadName, Readers, Sealed,
-    Serve, Shared, WaitingFuture, Wrap,
+    CallFuture, Classify, ErrIsException, Handle, LayerState, Mode, Named, Parked, ReadName,
+    Readers, Sealed, Serve, WaitingFuture, Wrap,
 };
 use crate::engine::{Attributes, Blocked, Entry, Name};
 use crate::rule::{Key, Value};
@@ -78,7 +78,7 @@ impl<R> Attributes for AnyRequest<'_, R> {
     }
 }
 
-impl<R, C: Send + Sync, const WAITS: bool> Shared<Requests<R, C, WAITS>> {
+impl<R, C: Send + Sync, const WAITS: bool> LayerState<Requests<R, C, WAITS>> {
     #[inline]
     fn admit(&self, request: &R) -> Result<Entry, Blocked> {
         let Requests { resource, readers, .. } = &self.mode;

@@ -29,7 +29,7 @@ pub(crate) struct Resource {
     pub(crate) is_retired: AtomicBool,
     threads: PerThread<OwnCounters>,
     /// For events of requests that began on another thread.
-    visitors: SharedCounters,
+    other_threads: SharedCounters,
     flushed: Mutex<Flushed>,
     second: LeapArray,
     minute: LeapArray,
@@ -54,7 +54,7 @@ impl Resource {
             active_at: AtomicU64::new(now),
             is_retired: false.into(),
             threads: PerThread::default(),
-            visitors: SharedCounters::default(),
+            other_threads: SharedCounters::default(),
             flushed: Mutex::default(),
             second: LeapArray::new(second),
             minute: LeapArray::new(MINUTE),
@@ -116,7 +116,7 @@ impl Resource {
 
     fn flush(&self, flushed: &mut Flushed, now: Nanos) {
         let mut sums = Sums::default();
-        self.visitors.add_to(&mut sums);
+        self.other_threads.add_to(&mut sums);
         self.threads.for_each(|counters| counters.add_to(&mut sums));
 
         let (gained, rts) = sums.since(&flushed.sums);
@@ -144,14 +144,14 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// `at_home` says whether this is the thread that the recorder was made for.
+    /// `is_own_thread` says whether this is the thread that the recorder was made for.
     #[inline]
-    pub(crate) fn record(&self, observation: Observation, now: Nanos, at_home: bool) {
+    pub(crate) fn record(&self, observation: Observation, now: Nanos, is_own_thread: bool) {
         if now >= self.resource.edge.load(Acquire) {
             self.resource.cross_edge(now);
         }
-        if !at_home {
-            self.resource.visitors.record(observation);
+        if !is_own_thread {
+            self.resource.other_threads.record(observation);
         } else if let Some(range) = self.own.record(observation) {
             self.carry(range);
         }
@@ -160,6 +160,6 @@ impl Recorder {
     #[cold]
     fn carry(&self, range: usize) {
         let _no_reading = self.resource.flushed.lock();
-        self.own.carry(range, &self.resource.visitors);
+        self.own.carry(range, &self.resource.other_threads);
     }
 }

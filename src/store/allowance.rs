@@ -108,7 +108,7 @@ impl<S: State> Allowance<S> {
     }
 
     /// Ends any hold, and returns when that would have ended.
-    pub(crate) fn release(&mut self) -> Nanos {
+    pub(crate) fn end_hold(&mut self) -> Nanos {
         self.extended_mut(Room::Nothing).map_or(0, |extended| mem::take(&mut extended.held_until))
     }
 

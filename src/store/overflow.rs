@@ -10,7 +10,7 @@ use super::budget::Share;
 use super::holds::Holds;
 use super::shard::Shard;
 use super::sketch::Sketch;
-use super::{Allowance, Counting, History, Lookup, Place, Policy, Room, Spent, State, Visit};
+use super::{Allowance, History, Lookup, Place, Policy, Room, SketchWindow, Spent, State, Visit};
 use crate::clock::Nanos;
 use crate::window::TallyBucket;
 
@@ -102,11 +102,11 @@ impl<S: State> Overflow<S> {
         let work = |Visit { allowance, history, loans, now, place }: Visit<'_, S>| {
             allowance.hold(held_until);
             let spent = work(Visit { allowance, history, loans, now, place });
-            new_hold = allowance.release();
+            new_hold = allowance.end_hold();
             spent
         };
-        match policy.counting(lookup.now) {
-            Some(counting) => self.visit_counted(policy, lookup, counting, share, work),
+        match policy.sketch_window(lookup.now) {
+            Some(sketch_window) => self.visit_counted(policy, lookup, sketch_window, share, work),
             None => self.visit_shared(policy, lookup, share, work),
         }
         if new_hold > held_until {
@@ -118,21 +118,21 @@ impl<S: State> Overflow<S> {
         &mut self,
         policy: &impl Policy<State = S>,
         lookup @ &Lookup { key, now, .. }: &Lookup,
-        counting: Counting,
+        sketch_window: SketchWindow,
         share: &Share,
         work: impl FnOnce(Visit<'_, S>) -> Spent,
     ) {
-        self.sketch.expire(Some(counting), now);
+        self.sketch.expire(Some(sketch_window), now);
         let (mut allowance, reserved) = self.reserved.remove(&key).unwrap_or_default();
         *allowance = self.unshared(policy, lookup).unwrap_or_default();
         allowance.set_last_limit(lookup.noted_limit);
         let history = &mut self.scratch;
         history.room = Room::Nothing;
         let last = self.sketch.apply(policy, lookup, &mut allowance, history);
-        if reserved.count > 0 && now < counting.expiry(reserved.last) {
-            policy.add_counted(&mut allowance, history, reserved, lookup);
+        if reserved.count > 0 && now < sketch_window.expiry(reserved.last) {
+            policy.add_estimate(&mut allowance, history, reserved, lookup);
         }
-        let place = Place::Counted { clear_at: Sketch::clear_at(last, counting) };
+        let place = Place::Sketch { clear_at: Sketch::clear_at(last, sketch_window) };
         let spent = work(Visit { allowance: &mut allowance, history, loans: None, now, place });
 
         if let count @ 1.. = reserved.count.saturating_add_signed(spent.reserved) {
@@ -164,7 +164,7 @@ impl<S: State> Overflow<S> {
     }
 
     pub(super) fn sweep(&mut self, policy: &impl Policy<State = S>, now: Nanos) {
-        self.sketch.expire(policy.counting(now), now);
+        self.sketch.expire(policy.sketch_window(now), now);
         if self.holds.latest <= now {
             self.holds = Holds::default();
         }

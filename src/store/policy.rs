@@ -23,15 +23,15 @@ pub(crate) trait Policy {
     }
 
     /// Takes in the uses of a loan that has ended.
-    fn add_batch(&self, _: &mut Self::State, _: &mut History, _: Uses) {}
+    fn add_uses(&self, _: &mut Self::State, _: &mut History, _: Uses) {}
 
     /// How to limit keys that have no room by counting them. With `None`, they share allowances.
-    fn counting(&self, _now: Nanos) -> Option<Counting> {
+    fn sketch_window(&self, _now: Nanos) -> Option<SketchWindow> {
         None
     }
 
     /// Has a new state spend what its key was [counted](Self::counting) for, oldest first.
-    fn add_counted(&self, _: &mut Self::State, _: &mut History, _: TallyBucket, _: &Lookup) {}
+    fn add_estimate(&self, _: &mut Self::State, _: &mut History, _: TallyBucket, _: &Lookup) {}
 
     /// Adds the times and numbers that the state can be restored from. Without any, it starts afresh.
     #[cfg(feature = "state")]
@@ -84,22 +84,22 @@ impl<W: Wrapper> Policy for W {
         self.inner().span(now)
     }
 
-    fn add_batch(&self, state: &mut Self::State, history: &mut History, uses: Uses) {
-        self.inner().add_batch(state, history, uses);
+    fn add_uses(&self, state: &mut Self::State, history: &mut History, uses: Uses) {
+        self.inner().add_uses(state, history, uses);
     }
 
-    fn counting(&self, now: Nanos) -> Option<Counting> {
-        self.inner().counting(now)
+    fn sketch_window(&self, now: Nanos) -> Option<SketchWindow> {
+        self.inner().sketch_window(now)
     }
 
-    fn add_counted(
+    fn add_estimate(
         &self,
         state: &mut Self::State,
         log: &mut History,
         it: TallyBucket,
         at: &Lookup,
     ) {
-        self.inner().add_counted(state, log, it, at);
+        self.inner().add_estimate(state, log, it, at);
     }
 
     #[cfg(feature = "state")]
@@ -138,7 +138,7 @@ impl<W: Wrapper> Policy for W {
 /// A window that keeps a key within its rule's bound.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "state", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Counting {
+pub(crate) struct SketchWindow {
     pub(crate) period: Nanos,
     /// The most that any key may spend in it.
     pub(crate) most: u64,
@@ -146,7 +146,7 @@ pub(crate) struct Counting {
     pub(crate) window: Option<(Nanos, Nanos)>,
 }
 
-impl Counting {
+impl SketchWindow {
     /// When what was counted at `time` stops counting.
     pub(super) fn expiry(&self, time: Nanos) -> Nanos {
         match self.window {
@@ -182,7 +182,7 @@ pub(crate) enum Place {
     /// With other keys that have no room.
     Shared,
     /// Made up for this visit from the key's counts, all of which have expired by `clear_at`.
-    Counted {
+    Sketch {
         clear_at: Nanos,
     },
 }

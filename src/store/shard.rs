@@ -89,7 +89,7 @@ impl<S: State> Shard<S> {
         let Self { slots, loans, history, .. } = self;
         let count = |key, uses| {
             if let Ok(at) = Self::seek(slots, key) {
-                policy.add_batch(&mut slots[at].1, history, uses);
+                policy.add_uses(&mut slots[at].1, history, uses);
             }
         };
         loans.recall(|_, _| true, count);

@@ -7,7 +7,7 @@
 use std::array;
 use std::collections::VecDeque;
 
-use super::{Counting, History, Lookup, Policy};
+use super::{History, Lookup, Policy, SketchWindow};
 use crate::clock::Nanos;
 use crate::rule::MAX_AMOUNT;
 use crate::window::TallyBucket;
@@ -21,7 +21,7 @@ const MAX_GENERATIONS: usize = GENERATIONS_IN_A_PERIOD as usize + 1;
 pub(super) struct Sketch {
     generations: VecDeque<Generation>,
     /// That of the rule's last version that counted.
-    counting: Counting,
+    sketch_window: SketchWindow,
 }
 
 #[derive(Clone)]
@@ -89,13 +89,17 @@ impl Sketch {
 
     /// When all that is counted so far has expired.
     pub(super) fn empty_at(&self) -> Nanos {
-        self.generations.back().map_or(0, |newest| self.counting.expiry(newest.last))
+        self.generations.back().map_or(0, |newest| self.sketch_window.expiry(newest.last))
     }
 
-    pub(super) fn expire(&mut self, counting: Option<Counting>, now: Nanos) {
-        self.counting = counting.unwrap_or(self.counting);
+    pub(super) fn expire(&mut self, sketch_window: Option<SketchWindow>, now: Nanos) {
+        self.sketch_window = sketch_window.unwrap_or(self.sketch_window);
         // One at a time, since freeing one takes a while.
-        if self.generations.front().is_some_and(|oldest| self.counting.expiry(oldest.last) <= now) {
+        if self
+            .generations
+            .front()
+            .is_some_and(|oldest| self.sketch_window.expiry(oldest.last) <= now)
+        {
             self.generations.pop_front();
         }
     }
@@ -108,39 +112,41 @@ impl Sketch {
         state: &mut P::State,
         history: &mut History,
     ) -> Nanos {
-        let (counting, mut last) = (policy.counting(lookup.now).unwrap_or(self.counting), 0);
-        for generation in self.generations.iter().filter(|it| lookup.now < counting.expiry(it.last))
+        let (sketch_window, mut last) =
+            (policy.sketch_window(lookup.now).unwrap_or(self.sketch_window), 0);
+        for generation in
+            self.generations.iter().filter(|it| lookup.now < sketch_window.expiry(it.last))
         {
             let count = match generation.count(lookup.key) {
                 0 => continue,
                 full if full == generation.full() => {
-                    full.max(counting.most).max(lookup.limit).min(MAX_AMOUNT)
+                    full.max(sketch_window.most).max(lookup.limit).min(MAX_AMOUNT)
                 }
                 count => count.min(MAX_AMOUNT),
             };
             last = generation.last;
-            policy.add_counted(state, history, TallyBucket { last, count }, lookup);
+            policy.add_estimate(state, history, TallyBucket { last, count }, lookup);
         }
         last
     }
 
     /// When what was counted up to `last` has expired, whatever is added for other keys.
-    pub(super) fn clear_at(last: Nanos, counting: Counting) -> Nanos {
-        counting.window.map_or(
-            last + counting.period / GENERATIONS_IN_A_PERIOD + counting.period,
+    pub(super) fn clear_at(last: Nanos, sketch_window: SketchWindow) -> Nanos {
+        sketch_window.window.map_or(
+            last + sketch_window.period / GENERATIONS_IN_A_PERIOD + sketch_window.period,
             |(_, ends)| ends,
         )
     }
 
     /// `bytes` is the size of a new generation, if one is due.
     pub(super) fn add(&mut self, key: u64, added: u64, now: Nanos, bytes: usize) {
-        let (began, _) = self.counting.window.unwrap_or_default();
+        let (began, _) = self.sketch_window.window.unwrap_or_default();
         let now = now.max(began);
-        let length = self.counting.period / GENERATIONS_IN_A_PERIOD;
+        let length = self.sketch_window.period / GENERATIONS_IN_A_PERIOD;
         if self.generations.len() < MAX_GENERATIONS
             && self.generations.back().is_none_or(|it| it.opened + length < now || it.last < began)
         {
-            self.generations.push_back(Generation::new(bytes, self.counting.most, now));
+            self.generations.push_back(Generation::new(bytes, self.sketch_window.most, now));
         }
         if let Some(newest) = self.generations.back_mut() {
             newest.last = newest.last.max(now);

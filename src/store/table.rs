@@ -279,7 +279,7 @@ impl<S: State> Table<S> {
     }
 
     /// The number of keys, and how often one had no room.
-    pub(crate) fn census(&self) -> Option<(u64, u64)> {
+    pub(crate) fn key_counts(&self) -> Option<(u64, u64)> {
         let bounds = self.bounds.as_ref()?;
         Some((bounds.len.load(Relaxed) as u64, bounds.overflow.lock().uses))
     }

@@ -40,7 +40,7 @@ fn a_chain_through_two_full_tables_does_not_deadlock_with_a_sweep() {
         assert!(one.passes(CALL));
         let new = CALL.key(1).at(SWEEP_EVERY);
         assert!(both(move || other.sweep(SWEEP_EVERY), || one.passes(new)).1);
-        assert_eq!(one.census(), (1, 1));
+        assert_eq!(one.key_counts(), (1, 1));
         assert!(one.has_left(new.only(0), 1) && one.has_left(new.only(1), 1));
     });
 }

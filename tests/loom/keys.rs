@@ -17,7 +17,7 @@ fn fill(caller: &Caller) {
 }
 
 fn assert_has_just_split(caller: &Caller) {
-    assert_eq!(caller.census(), (LAST_KEY + 1, 0));
+    assert_eq!(caller.key_counts(), (LAST_KEY + 1, 0));
     assert!(caller.sweep(SWEEP_EVERY) > 1, "the table has one shard");
 }
 
@@ -26,7 +26,7 @@ fn two_threads_that_bring_one_new_key_share_its_allowance() {
     let passed = outcomes(|| {
         let [one, other] = callers([by_key(Limit::per_second(1)).max_keys(1)]);
         let passed = both(move || other.passes(CALL), || one.passes(CALL));
-        assert_eq!(one.census(), (1, 0));
+        assert_eq!(one.key_counts(), (1, 0));
         passed
     });
     assert_eq!(passed, EITHER);
@@ -78,7 +78,7 @@ fn a_request_that_races_the_sweep_of_its_idle_key_is_counted() {
         assert!(one.passes(CALL));
         let later = CALL.at(SWEEP_EVERY);
         assert_eq!(both(move || other.sweep(SWEEP_EVERY), || one.passes_alone(later)), (1, true));
-        assert_eq!(one.census(), (1, 0));
+        assert_eq!(one.key_counts(), (1, 0));
         assert!(one.has_left(later, 1));
     });
 }
@@ -124,7 +124,7 @@ fn a_late_request_does_not_revive_a_key_that_the_overflow_has_forgotten() {
             assert!(other.sweep(SWEEP_EVERY) > 1);
 
             assert!(one.passes(call.at(late)));
-            assert_eq!(one.census().1, 1 + u64::from(stays_full));
+            assert_eq!(one.key_counts().1, 1 + u64::from(stays_full));
             assert!(!one.passes(call.at(SWEEP_EVERY + SECOND - 1)), "it counts from the sweep");
         });
     }
@@ -169,7 +169,7 @@ fn a_key_that_races_clear_is_kept_whole_or_not_at_all() {
         let [one, other] = callers([by_key(Limit::per_second(1))]);
         assert!(one.passes(CALL.key(1)));
         assert_eq!(both(move || other.clear(), || one.passes(CALL)), ((), true));
-        (one.census().0, one.passes(CALL))
+        (one.key_counts().0, one.passes(CALL))
     });
     assert_eq!(keys_and_room, [(0, true), (1, false)]);
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tower_sentinel::{AllowanceErrorKind, Client, Key, Limit, Rules, Sentinel};
+use tower_sentinel::{AllowanceErrorKind, ClientStatus, Key, Limit, Rules, Sentinel};
 
 use crate::support::{Engine, SECOND};
 
@@ -13,7 +13,7 @@ fn by_user(limit: Limit) -> Engine {
     Engine::new(limit.by(Key::named("user")).name("rule"))
 }
 
-fn refusals(clients: &[Client]) -> Vec<(&str, u64)> {
+fn refusals(clients: &[ClientStatus]) -> Vec<(&str, u64)> {
     clients.iter().map(|it| (&*it.value, it.refused)).collect()
 }
 

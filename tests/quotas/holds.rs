@@ -127,3 +127,50 @@ async fn an_upstreams_retry_after_holds_that_host_up_to_a_cap() {
         assert_eq!(refusal("http://a.test").await, None);
     }
 }
+
+#[test]
+fn requests_that_may_yet_succeed_lock_nobody_out() {
+    let (sentinel, _) = engine(each(Limit::per_minute(3).only_failures().lock_out(secs(900))));
+    enter(&sentinel, "ann").unwrap().finish(Outcome::ClientError);
+    let running = [(); 2].map(|()| enter(&sentinel, "ann").unwrap());
+    assert_eq!(wait(enter(&sentinel, "ann")), secs(60));
+    running.into_iter().for_each(|entry| entry.finish(Outcome::Success));
+
+    let running = [(); 2].map(|()| enter(&sentinel, "ann").unwrap());
+    running.into_iter().for_each(|entry| entry.finish(Outcome::ClientError));
+    assert_eq!(wait(enter(&sentinel, "ann")), secs(900));
+}
+
+#[test]
+fn resetting_a_closed_breaker_is_no_change_of_its_state() {
+    let (sentinel, _) = engine(Breaker::error_count(1).name("rule"));
+    let (breaker, mut events) = (sentinel.allowance("rule"), sentinel.breaker_events());
+    done(breaker.reset());
+    done(breaker.release());
+    assert_eq!(events.next().now_or_never(), None);
+}
+
+#[test]
+fn a_hold_finds_a_call_by_the_layers_ipv6_prefix() {
+    let (sentinel, _) = engine(Limit::per_minute(5).by(Key::ClientIp).name("rule"));
+    let _layer = SentinelLayer::with_sentinel(sentinel.clone()).ipv6_prefix(56);
+    done(sentinel.allowance("rule").key("2001:db8:0:1::1").hold(secs(600)));
+    let neighbour = "2001:db8:0:2::1".parse().unwrap();
+    assert_eq!(wait(sentinel.call("job").client_ip(neighbour).enter()), secs(600));
+}
+
+#[test]
+fn calls_that_wait_for_their_turns_sit_out_a_retry_after() {
+    let limit = Limit::per_second(10).by(Key::Resource).pace(secs(2)).obey_retry_after(secs(60));
+    let (sentinel, clock) = engine(limit);
+    let mut first = sentinel.enter("provider").unwrap();
+    let mut second = Box::pin(sentinel.call("provider").enter_async());
+    assert!((&mut second).now_or_never().is_none());
+
+    let reply = Response::builder().status(429).header("retry-after", "1").body(()).unwrap();
+    first.record_reply(reply.status(), reply.headers());
+    clock.advance(secs(1) - Duration::from_millis(1));
+    assert!((&mut second).now_or_never().is_none());
+    clock.advance(Duration::from_millis(101));
+    assert!(second.now_or_never().unwrap().is_ok());
+}

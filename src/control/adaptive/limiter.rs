@@ -5,7 +5,9 @@ use super::sample::Ended;
 use super::search::Search;
 use super::watch::{CHANCE_QUEUE, PIONEERS, Watch};
 use crate::clock::{Nanos, SECOND};
-use crate::control::{Context, Course, End, Outcome, Retry, Stage, Ticket, Timing, Usage, Verdict};
+use crate::control::{
+    CallEvent, Context, End, Outcome, Retry, Stage, Ticket, Timing, Usage, Verdict,
+};
 use crate::store::Uses;
 
 /// While the service copes, the limit is this, or so many times what is usually in flight. It
@@ -245,11 +247,11 @@ impl Limiter {
     }
 
     /// A call's yield comes after all its waits, which are no lag.
-    pub(crate) fn follow(&mut self, now: Nanos, ticket: &mut Ticket, course: Course<'_>) {
-        match course {
-            Course::Waits => self.executor.cancel_yield(now),
-            Course::Starts => ticket.value = self.executor.begin_yield(now).into(),
-            Course::Uploads(_) => {}
+    pub(crate) fn follow(&mut self, now: Nanos, ticket: &mut Ticket, event: CallEvent<'_>) {
+        match event {
+            CallEvent::Waits => self.executor.cancel_yield(now),
+            CallEvent::Starts => ticket.value = self.executor.begin_yield(now).into(),
+            CallEvent::Uploads(_) => {}
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::clock::Nanos;
 use crate::control::adaptive::{Bounds, Limiter};
 use crate::control::{
-    Context, Control, Course, End, Request, Stage, Taken, Ticket, Usage, Verdict,
+    CallEvent, Context, Control, End, Request, Stage, Taken, Ticket, Usage, Verdict,
 };
 use crate::rule::AdaptiveSpec;
 use crate::store::{Allowance, History, Policy, State, Uses};
@@ -101,7 +101,7 @@ impl<G: Gauge> Policy for System<G> {
         slot.as_ref().is_none_or(|state| state.limiter.is_idle(now))
     }
 
-    fn add_batch(&self, slot: &mut Self::State, _: &mut History, uses: Uses) {
+    fn add_uses(&self, slot: &mut Self::State, _: &mut History, uses: Uses) {
         slot.get_or_insert_default().limiter.add_untimed(uses);
     }
 
@@ -154,9 +154,9 @@ impl<G: Gauge> Control for System<G> {
         slot: &mut Allowance<Self::State>,
         cx: &mut Context<'_>,
         it: &mut Ticket,
-        course: Course<'_>,
+        event: CallEvent<'_>,
     ) {
-        slot.get_or_insert_default().limiter.follow(cx.now, it, course);
+        slot.get_or_insert_default().limiter.follow(cx.now, it, event);
     }
 
     fn peek(&self, slot: &mut Allowance<Self::State>, _: &mut Context<'_>) -> Option<Usage> {

@@ -53,7 +53,7 @@ function changeAllowance(target, action, time) {
     release: ["Release?", "any hold ends, and what is used stays used"],
   }[action];
   const finality = (it) => ["Undo", !it.can_be_undone && "not possible for this action"];
-  const client = (it) => it.client && (it.key || `#${it.client.slice(-8)}`);
+  const client = (it) => it.client && (it.key || "the one that you chose");
   return attempt(() => propose(send, (it) => [title, [["Rule", it.rule], ["Client", client(it)], ["Now", describeAllowance(it)], ["After", after], finality(it)]]));
 }
 

@@ -1,7 +1,6 @@
 // How use is spread over a rule's clients, and what another limit would refuse.
 
 const BARS = 30;
-const PERIODS = { "1s": "second", "1min": "minute", "1h": "hour", "1day": "day", "7day": "week", "2630016s": "month" };
 
 let spread = null;
 
@@ -10,13 +9,12 @@ function showSpread(latest = spread) {
   const root = $("#spread");
   root.hidden = !spread || spread.uses.length === 0;
   if (root.hidden) return;
-  const { uses, period, limit, includes_refused, complete_from } = spread;
+  const { uses, when, limit, includes_refused, complete_from } = spread;
   const input = $("input", root);
   input.placeholder = limit;
   const tried = input.value !== "" && input.validity.valid ? Number(input.value) : limit;
   const sum = (each) => uses.reduce((total, [used, clients]) => total + clients * each(used), 0);
   const [clients, most] = [sum(() => 1), uses.at(-1)[0]];
-  const when = period ? `in the last ${PERIODS[period] ?? period}` : "at this moment";
   write($(".lead", root), `${plural(clients, "client")} ${when}. The heaviest ${includes_refused ? "asked for" : "used"} ${count(most)}.`);
 
   const width = Math.ceil(Math.max(most, limit) / BARS);

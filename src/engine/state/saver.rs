@@ -103,7 +103,7 @@ impl StateFile {
             let new = set
                 .rules
                 .iter()
-                .filter(|it| it.state.rank.0 == set.version && !it.rule.is_cluster());
+                .filter(|it| it.state.load_order.0 == set.version && !it.rule.is_cluster());
             let new: Vec<_> = new.map(|active| &**active).collect();
             let State { unclaimed, journal, cut_short, .. } = &mut *state;
             *unclaimed =

@@ -7,10 +7,10 @@
 mod attributes;
 #[path = "../../../src/engine/chain.rs"]
 mod chain;
-#[path = "../../../src/engine/excess.rs"]
-mod excess;
 #[path = "../../../src/engine/gate.rs"]
 mod gate;
+#[path = "../../../src/engine/gate_decide.rs"]
+mod gate_decide;
 #[path = "../../../src/engine/gate_queue.rs"]
 mod gate_queue;
 #[path = "../../../src/engine/gate_upkeep.rs"]
@@ -23,18 +23,22 @@ mod pending;
 mod permits;
 #[path = "../../../src/engine/queue.rs"]
 mod queue;
-#[path = "../../../src/engine/relief.rs"]
-mod relief;
+#[path = "../../../src/engine/reset_mark.rs"]
+mod reset_mark;
 #[path = "../../../src/engine/rule_state.rs"]
 mod rule_state;
 #[path = "../../../src/engine/setup.rs"]
 mod setup;
+#[path = "../../../src/engine/shadow_refusals.rs"]
+mod shadow_refusals;
 #[path = "../../../src/engine/shares.rs"]
 mod shares;
 #[path = "../../../src/engine/shortcut.rs"]
 mod shortcut;
 #[path = "../../../src/engine/time_slice.rs"]
 mod time_slice;
+#[path = "../../../src/engine/unjudged.rs"]
+mod unjudged;
 #[path = "../../../src/engine/upkeep.rs"]
 mod upkeep;
 #[path = "../../../src/engine/wait.rs"]
@@ -149,8 +153,8 @@ pub(crate) fn callers<const N: usize>(rules: [impl Into<Rule>; N]) -> [Caller; 2
     });
     let step = |(precedence, gate): (u32, _)| {
         let phase = Phase::of(&rules[precedence as usize]);
-        let (batch, methods, role) = (Arc::default(), Methods::ALL, Role::Enforce);
-        Step { gate, batch, methods, role, shadow: false, has_quota: true, precedence, phase }
+        let (loan_slot, methods, role) = (Arc::default(), Methods::ALL, Role::Enforce);
+        Step { gate, loan_slot, methods, role, shadow: false, has_quota: true, precedence, phase }
     };
     [(); 2].map(|()| {
         let (rules, steps) = (rules.to_vec(), (0..).zip(gates.clone()).map(step).collect());
@@ -206,7 +210,7 @@ impl Caller {
         let verdict = if rule.by().is_some() {
             // Past the shortcut's own hash, which differs from run to run.
             let limit_and_cost = (rule.amount().unwrap(), call.cost.into());
-            step.gate.pass_alone(&step.batch, call.hash(), limit_and_cost, call.now, None)
+            step.gate.pass_alone(&step.loan_slot, call.hash(), limit_and_cost, call.now, None)
         } else {
             let shortcut = Shortcut::new(rule, step, &Default::default()).unwrap();
             shortcut.is_open.raise();
@@ -223,7 +227,7 @@ impl Caller {
     /// Repeats the call until every rule has lent this thread a batch, and returns how often.
     pub(crate) fn borrow(&self, call: Call) -> u32 {
         let mut calls = 0;
-        while self.0.steps.iter().any(|step| step.batch.key().is_none()) {
+        while self.0.steps.iter().any(|step| step.loan_slot.key().is_none()) {
             assert!(self.passes(call), "no loan was made");
             calls += 1;
         }
@@ -249,8 +253,8 @@ impl Caller {
     }
 
     /// The number of keys in the last rule's table, and how often one had no room.
-    pub(crate) fn census(&self) -> (u64, u64) {
-        self.last_gate().census().unwrap()
+    pub(crate) fn key_counts(&self) -> (u64, u64) {
+        self.last_gate().key_counts().unwrap()
     }
 }
 

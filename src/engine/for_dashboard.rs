@@ -11,7 +11,9 @@ use super::matcher::Paths;
 use super::reload::changes;
 use super::rule_set::Effect;
 use super::timeline::TimelineEntry;
-use super::{AllowanceError, AllowanceHandle, Client, Event, RuleChange, RuleStatus, Sentinel};
+use super::{
+    AllowanceError, AllowanceHandle, ClientStatus, Event, RuleChange, RuleStatus, Sentinel,
+};
 use crate::clock::{Clock, Nanos, nanos};
 use crate::control::Change;
 use crate::rule::{Override, Pattern, Route, Rule, RuleError};
@@ -119,7 +121,7 @@ impl Sentinel {
     }
 
     /// The clients that a rule knows by name, fullest first. This does not read its whole table.
-    pub(crate) fn named_clients(&self, rule: &str) -> Vec<Client> {
+    pub(crate) fn named_clients(&self, rule: &str) -> Vec<ClientStatus> {
         self.0
             .plans
             .rules()

@@ -46,7 +46,7 @@ impl Loan {
     }
 
     #[inline]
-    pub(crate) fn holds_for(&self, terms: Terms, now: Nanos) -> bool {
+    pub(crate) fn is_valid_for(&self, terms: Terms, now: Nanos) -> bool {
         self.terms == terms && now < self.expires
     }
 
@@ -65,14 +65,14 @@ impl Loan {
 
 /// One thread's loan from one rule, for the key that most of its requests have.
 #[derive(Debug, Default)]
-pub(crate) struct Batch {
+pub(crate) struct LoanSlot {
     leader: AtomicU64,
     lead: AtomicU32,
     /// Locked after its rule's table, and before those of later rules.
     loan: Mutex<Option<Loan>>,
 }
 
-impl Batch {
+impl LoanSlot {
     /// Counts a request in a majority vote (Boyer and Moore), and says whether its key is hot.
     #[inline]
     pub(crate) fn vote(&self, key: u64) -> bool {
@@ -104,7 +104,7 @@ impl Batch {
 
 /// The loans that the keys of one shard have made, as they were when made.
 #[derive(Default)]
-pub(crate) struct Loans(Vec<(Loan, Arc<Batch>)>);
+pub(crate) struct Loans(Vec<(Loan, Arc<LoanSlot>)>);
 
 impl Loans {
     #[inline]
@@ -119,22 +119,22 @@ impl Loans {
     }
 
     /// Does nothing if the batch has a loan already.
-    pub(crate) fn lend(&mut self, batch: &Arc<Batch>, loan: Loan) {
-        let mut held = batch.lock();
+    pub(crate) fn lend(&mut self, slot: &Arc<LoanSlot>, loan: Loan) {
+        let mut held = slot.lock();
         if held.is_none() {
             *held = Some(loan);
-            self.0.push((loan, batch.clone()));
+            self.0.push((loan, slot.clone()));
         }
     }
 
     /// Ends the loans that `is_due` picks, and passes on each one's key and uses.
     pub(crate) fn recall(
         &mut self,
-        is_due: impl Fn(&Loan, &Arc<Batch>) -> bool,
+        is_due: impl Fn(&Loan, &Arc<LoanSlot>) -> bool,
         mut count: impl FnMut(u64, Uses),
     ) {
-        for (_, batch) in self.0.extract_if(.., |(loan, batch)| is_due(loan, batch)) {
-            if let Some(loan) = batch.lock().take() {
+        for (_, slot) in self.0.extract_if(.., |(loan, slot)| is_due(loan, slot)) {
+            if let Some(loan) = slot.lock().take() {
                 count(loan.terms.key, loan.uses);
             }
         }

@@ -5,12 +5,12 @@ use crate::store::Extension;
 use crate::window::{Span, Tally};
 
 #[derive(Default)]
-pub(super) struct Excess {
+pub(super) struct ShadowRefusals {
     tally: Tally,
     span: Option<Span>,
 }
 
-impl Excess {
+impl ShadowRefusals {
     pub(super) fn add(&mut self, span: Span, now: Nanos, cost: u64) {
         self.total(now);
         self.tally.add(self.span.insert(span), now, cost);
@@ -21,7 +21,7 @@ impl Excess {
     }
 }
 
-impl Extension for Excess {
+impl Extension for ShadowRefusals {
     fn is_idle(&self, now: Nanos) -> bool {
         self.span.is_none_or(|span| self.tally.falls_to(&span, 0) <= now)
     }
