@@ -42,6 +42,7 @@ fn assert_reads(fields: &str, rule: impl Into<Rule>) {
     assert_eq!(job_rules(&[fields]), Rules::builder().rule("job", rule).build().unwrap());
 }
 
+/// Release 0.1 read these files, so they must never be changed.
 #[test]
 fn stored_files_with_every_word_mean_what_the_builders_do() {
     assert_eq!(Rules::from_file(fixture("every_word.toml")).unwrap(), every_word());
