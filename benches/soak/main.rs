@@ -2,11 +2,13 @@
 //!
 //! It needs `redis-server`.
 
+mod gateway;
 mod ledger;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/cluster/server.rs"]
 mod server;
 mod shop;
+mod slots;
 mod traffic;
 
 use std::alloc::System;
@@ -38,7 +40,9 @@ fn heap_megabytes() -> f64 {
 async fn main() {
     let minutes = Arguments::parse().minutes as u32;
     let mut redis = server::Server::new();
-    let (address, sentinel) = shop::serve(&redis.url()).await;
+    let folder = tempfile::tempdir().unwrap();
+    let state_file = folder.path().join("state");
+    let (address, sentinel) = shop::serve(&redis.url(), &state_file).await;
     let ledger = Arc::new(ledger::Ledger::default());
     let end = Instant::now() + minutes * Duration::from_secs(60);
     let traffic = traffic::start(address, &sentinel, &ledger, end);
@@ -66,6 +70,7 @@ async fn main() {
     retired.watch(&sentinel);
     ledger.check(&sentinel, &retired);
     shop::check(&sentinel);
+    gateway::check(&sentinel, &state_file).await;
     let redis = sentinel.cluster_status().unwrap();
     println!("{redis:?}");
     assert!(redis.connected && redis.local_decisions > 0 && redis.calls > 0);

@@ -44,11 +44,41 @@ impl World {
         seen
     }
 
+    /// Acts in ways that only tighten the limits. While Redis is down, the console says that it can't.
+    async fn operate(&self, user: &str) {
+        let (path, body) = match fastrand::u8(..4) {
+            0 => {
+                ("override", r#"{"rule": "shared", "set": {"rate": "200/s"}, "time": "1s"}"#.into())
+            }
+            1 => ("allowance", r#"{"rule": "monthly", "action": "peek"}"#.into()),
+            choice => {
+                let key = if choice == 2 { "greedy" } else { user };
+                (
+                    "allowance",
+                    format!(
+                        r#"{{"rule": "keyed", "key": "{key}", "action": "hold", "time": "1s"}}"#
+                    ),
+                )
+            }
+        };
+        let request = Request::post(format!("http://{}/console/api/{path}", self.address))
+            .header("content-type", "application/json");
+        let response = self.client.request(request.body(Body::from(body)).unwrap()).await.unwrap();
+        assert!(matches!(response.status().as_u16(), 200 | 503), "{response:?}");
+    }
+
     async fn act(&self, role: &'static str) {
         let (sent, unique) = (Instant::now(), fastrand::u64(..).to_string());
         match role {
             "reload" => self.sentinel.reload(shop::rules()).unwrap(),
-            "scrape" => assert!(self.get("/metrics", "").await == Seen::Passed),
+            "scrape" => {
+                for path in ["/metrics", "/console/api/snapshot", "/console/api/clients?rule=keyed"]
+                {
+                    assert!(self.get(path, "").await == Seen::Passed, "{path}");
+                }
+            }
+            "operate" => self.operate(&unique).await,
+            "new tenants" => self.ledger.note("/queued", self.get("/queued", &unique).await, None),
             "new keys" => self.ledger.note("/keyed", self.get("/keyed", &unique).await, None),
             "new paths" => {
                 self.ledger.note("made up", self.get(&format!("/{unique}"), "").await, None)
@@ -90,7 +120,7 @@ pub fn start(
     end: Instant,
 ) -> JoinSet<()> {
     // Each role, how many play it, and their pause in milliseconds.
-    const CAST: [(&str, usize, u64); 13] = [
+    const CAST: [(&str, usize, u64); 21] = [
         ("/shared", 4, 4),
         ("/keyed", 1, 20),
         ("/cluster", 2, 8),
@@ -99,6 +129,14 @@ pub fn start(
         ("/hang", 4, 10),
         ("/panic", 1, 10),
         ("/flaky", 2, 5),
+        ("/chat", 2, 5),
+        ("/plan", 1, 10),
+        ("/login", 2, 20),
+        ("/queued", 3, 20),
+        ("/slots", 4, 20),
+        ("/paced", 6, 20),
+        ("new tenants", 8, 10),
+        ("operate", 1, 1_000),
         ("new keys", 6, 1),
         ("new paths", 1, 2),
         ("new threads", 2, 50),
