@@ -95,6 +95,26 @@ impl Drop for Grant {
     }
 }
 
+/// It gives the lease back even if the runtime ends first.
+struct LeaseTimer(Option<Arc<Account>>);
+
+impl LeaseTimer {
+    async fn run(mut self) {
+        if let Some(account) = &self.0 {
+            account.end_leases().await;
+        }
+        self.0 = None;
+    }
+}
+
+impl Drop for LeaseTimer {
+    fn drop(&mut self) {
+        if let Some(account) = &self.0 {
+            account.tell(Cache::return_lease);
+        }
+    }
+}
+
 type Decisions = SmallVec<[(Waiter, Decision); 1]>;
 
 impl Account {
@@ -188,7 +208,7 @@ impl Account {
             link.nodes.push(self.clone(), urgency);
         }
         if ends_lease {
-            link.runtime.spawn(self.clone().end_leases());
+            link.runtime.spawn(LeaseTimer(Some(self.clone())).run());
         }
         if renews {
             link.runtime.spawn(self.clone().renew_slots());
@@ -196,7 +216,7 @@ impl Account {
     }
 
     /// What is left of a lease goes back with the next call, if that comes soon.
-    async fn end_leases(self: Arc<Self>) {
+    async fn end_leases(self: &Arc<Self>) {
         loop {
             let (clock, until) = {
                 let mut state = self.state.lock();

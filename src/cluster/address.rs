@@ -146,6 +146,7 @@ pub(super) fn pattern(namespace: &str, rule: u64) -> String {
 }
 
 /// Whose allowance a key is.
+#[derive(Clone, Copy)]
 pub(super) enum Owner {
     Client(ClientHash),
     /// That of a cell, with a client that has nothing but the cell's slot.

@@ -16,6 +16,7 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
         include_str!("lua/bucket.lua"),
         include_str!("lua/slots.lua"),
         include_str!("lua/spread.lua"),
+        include_str!("lua/hold.lua"),
         include_str!("lua/calls.lua"),
     ))
 });
@@ -85,9 +86,8 @@ impl Call {
             + usize::from(self.id.is_some())
     }
 
-    /// Whether it changes the allowance even if it is granted nothing.
-    pub(super) fn tells(&self) -> bool {
-        self.id.is_some() || self.terms.kind == "slots"
+    pub(super) fn has_updates(&self) -> bool {
+        self.details.iter().any(|(word, ..)| *word == "updates")
     }
 
     /// The same call for its cell alone.

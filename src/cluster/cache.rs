@@ -160,7 +160,7 @@ impl Cache {
             now < self.believed_until && is_for_limit || self.leased_at(cost, limit, now).is_some();
         let refusal = is_believed.then(|| self.last_seen_refusal(cost, limit, now))?;
         // A lock-out lasts too long to rest on anything but Redis's answer.
-        refusal.filter(|it| it.spares_lock_out || !self.ledger.locks_out)
+        refusal.filter(|it| it.spares_lock_out || self.ledger.lock_out.is_none())
     }
 
     /// The same by the last view, however old that is.
@@ -284,6 +284,10 @@ impl Cache {
         }
         let (mut updates, id) = self.outbox.send(now);
         call.id = id;
+        if let Some(time) = ledger.lock_out.filter(|_| ledger.refunds && id.is_some()) {
+            details.push(("lock_out", time / 1000, 0));
+            details.push(("seen", self.view.total(), 0));
+        }
         details.extend(id.map(|_| ("updates", 0, 0)));
         details.extend(updates.clone().map(|update| update.detail(now)));
         // A key that has counts of its own has no use for the cell.

@@ -89,7 +89,8 @@ impl<C: Control> Cluster<C> {
             // The replica's own count may have been overruled, so it refuses only on fresh word. Redis
             // cuts its buckets elsewhere, so it may be full for longer.
             Verdict::Refuse(retry)
-                if cache.is_fresh(now) && (cache.is_held(now) || !self.ledger.locks_out) =>
+                if cache.is_fresh(now)
+                    && (cache.is_held(now) || self.ledger.lock_out.is_none()) =>
             {
                 let retry = retry.max(Retry::At(cache.room_at(cost, limit, now)));
                 Refusal { retry, spares_lock_out: cache.is_held(now) }.verdict(cx)

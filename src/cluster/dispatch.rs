@@ -45,7 +45,6 @@ pub(super) fn node_for(
     let client = connection::client(&nodes.store, server)?;
     let (node, is_new) = nodes.named(client.get_connection_info().addr().to_string());
     if is_new {
-        #[cfg(feature = "dashboard")]
         node.client.get_or_init(|| client.clone());
         let heartbeat = Heartbeat::default();
         let dispatch = Dispatch { nodes: nodes.clone(), node: node.clone(), client, heartbeat };
@@ -173,8 +172,9 @@ impl Dispatch {
                     calls += script.len();
                     // It leaves now, and not after the replies that are waiting have been read.
                     let mut sending = sender.send(connection.clone(), callers, script).boxed();
-                    let early = (&mut sending).now_or_never();
-                    under_way.push_back(early.map_or(sending, |result| ready(result).boxed()));
+                    // Its callers are back in line, and must not spend their tries on a dead connection.
+                    let early = (&mut sending).now_or_never().transpose()?;
+                    under_way.push_back(early.map_or(sending, |rest| ready(Ok(rest)).boxed()));
                 }
             }
             if node.is_closed()

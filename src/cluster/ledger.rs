@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Link;
 use super::address::{self, ClientHash};
 use super::batch::{Call, Cell, Reply, Spreads, Terms};
+use super::lifetime::Lifetime;
 use super::node::Health;
 use super::nodes::Report;
 use super::view::{Stamp, View};
@@ -40,10 +41,11 @@ pub(crate) struct Ledger {
     is_keyed: bool,
     pub(super) limit_varies: bool,
     pub(super) is_priced: bool,
-    pub(super) locks_out: bool,
+    pub(super) lock_out: Option<Nanos>,
     /// Whether a call that succeeds gives its permit back.
     pub(super) refunds: bool,
-    /// Permits that are out on a lease look spent, which must not lock anyone out.
+    /// Permits that are out on a lease look spent, which must not lock anyone out. They stay spent if
+    /// their replica is killed, which must not show on a bill for costs.
     pub(super) may_lease: bool,
     /// How long a request may wait for a paced turn.
     pub(super) max_wait: Nanos,
@@ -57,6 +59,8 @@ pub(crate) struct Ledger {
     guesses: Vec<(u64, Nanos)>,
     /// Until when a reload has left buckets that are too coarse for this period.
     spreads_until: Nanos,
+    /// When a reload last made the counts live longer.
+    pub(super) grew_at: Option<Nanos>,
 }
 
 impl Ledger {
@@ -118,15 +122,17 @@ impl Ledger {
             is_keyed: identity.shape.by.is_some(),
             limit_varies: spec.varies(),
             is_priced: spec.cost.is_some(),
-            locks_out: spec.lock_out.is_some(),
+            lock_out: spec.lock_out.map(nanos),
             refunds: spec.only_failures,
             may_lease: matches!(kind, Kind::Window(_))
                 && !spec.only_failures
-                && spec.lock_out.is_none(),
+                && spec.lock_out.is_none()
+                && spec.cost.is_none(),
             gives_up_at: if is_short { Health::Slow } else { Health::Away },
             addresses: addresses.iter().map(|address| (*address, Nanos::MAX)).collect(),
             guesses: Vec::new(),
             spreads_until: 0,
+            grew_at: None,
             kind,
         }
     }
@@ -146,6 +152,17 @@ impl Ledger {
         let rate = |it: &Self| (Span::new(it.period, Rate::BUCKETS, Expiry::LastEvent), it.amount);
         let is_coarse = is_too_coarse(rate(earlier), rate(self));
         self.spreads_until = if is_coarse { now + self.period } else { earlier.spreads_until };
+
+        let (lifetimes, date) = (self.lifetime().zip(earlier.lifetime()), self.link.clock.date());
+        let has_grown = lifetimes.is_some_and(|(new, old)| new.outlasts(old, date));
+        self.grew_at = has_grown.then_some(now).or(earlier.grew_at);
+    }
+
+    /// `None` if its keys last until they say nothing under any settings.
+    pub(super) fn lifetime(&self) -> Option<Lifetime> {
+        let Kind::Window(calendar) = &self.kind else { return None };
+        let window_end = calendar.as_ref().map(|it| it.window(self.link.clock.date()).end);
+        Some(Lifetime { period: self.period, window_end })
     }
 
     /// The addresses that are written at that time.

@@ -53,6 +53,7 @@ pub(super) fn start(nodes: &Arc<Nodes>, runtime: &Handle) -> RedisResult<()> {
         Topology::Sentinel { sentinels, name } => {
             let clients = sentinels.iter().map(|it| sentinel_client(store, it, name));
             let (clients, successor) = (clients.collect::<RedisResult<_>>()?, Arc::default());
+            nodes.replay.doubt();
             for sentinel in sentinels {
                 let (nodes, successor) = (nodes.clone(), Arc::clone(&successor));
                 runtime.spawn(Successor::follow(successor, nodes, sentinel.clone(), name.clone()));

@@ -11,7 +11,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use super::batch::{Call, Reply};
-use crate::sync::Mutex;
+use super::last_calls::LastCalls;
+use crate::sync::{Mutex, OnceLock};
 
 /// Something that has a call to make. It has one under way at most.
 pub(super) trait Caller: Send + Sync {
@@ -55,8 +56,8 @@ pub(super) enum Health {
 pub(super) struct Node {
     pub(super) name: String,
     health: AtomicU8,
-    #[cfg(feature = "dashboard")]
-    pub(super) client: std::sync::OnceLock<redis::Client>,
+    pub(super) client: OnceLock<redis::Client>,
+    last_calls: OnceLock<Mutex<LastCalls>>,
     pub(super) cause: Mutex<String>,
     pub(super) connection: watch::Sender<Option<MultiplexedConnection>>,
     /// How many replicas it has lately heard from.
@@ -123,6 +124,24 @@ impl Node {
     pub(super) fn close(&self) {
         self.line.lock().is_closed = true;
         self.has_work.notify_one();
+    }
+
+    /// Closes a node that has no successor. If it was well, it takes last calls for a moment.
+    pub(super) fn close_for_good(&self) {
+        if let Some(client) = self.client.get().filter(|_| !self.is_at_least(Health::Away)) {
+            self.last_calls.get_or_init(|| Mutex::new(LastCalls::new(client.clone())));
+        }
+        self.set(Health::Away);
+        self.close();
+    }
+
+    pub(super) fn make_last_call(&self, namespace: &str, caller: Arc<dyn Caller>) {
+        if let Some(last_calls) = self.last_calls.get().filter(|it| !it.lock().is_over())
+            && let Some(call) = caller.clone().prepare()
+        {
+            let reply = last_calls.lock().make(namespace, call);
+            caller.finish(reply.ok_or(NoReply::MayHaveRun));
+        }
     }
 
     pub(super) fn is_closed(&self) -> bool {

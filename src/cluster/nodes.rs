@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 use super::RedisStore;
 use super::address::{self, SLOTS};
 use super::node::{Caller, Health, Node, Stopwatch, Urgency};
-use super::promotion::Promotion;
+use super::replay::Replay;
 use crate::clock::nanos;
 use crate::sync::Mutex;
 use crate::throttle::Throttle;
@@ -53,7 +53,7 @@ pub(crate) struct Nodes {
     pub(super) should_locate: Notify,
     /// Whether a script's keys must all be in one slot.
     pub(super) is_sharded: AtomicBool,
-    pub(super) promotion: Promotion,
+    pub(super) replay: Replay,
     report: Box<dyn Fn(Report) + Send + Sync>,
     reports_away: (Instant, Throttle),
     pub(crate) replicas: AtomicU32,
@@ -75,13 +75,13 @@ impl Nodes {
     pub(super) fn new(store: RedisStore, report: impl Fn(Report) + Send + Sync + 'static) -> Self {
         let (table, unknown, is_troubled, is_connected, changed, should_locate) =
             Default::default();
-        let (is_sharded, promotion, calls, failures, local_decisions) = Default::default();
+        let (is_sharded, replay, calls, failures, local_decisions) = Default::default();
         let (replicas, report) = (store.replicas.into(), Box::new(report));
         let reports_away = (Instant::now(), Throttle::default());
         #[rustfmt::skip]
         let nodes = Self {
             store, table, unknown, is_troubled, is_connected, changed, should_locate, is_sharded, report,
-            promotion,            reports_away, replicas, calls, failures, local_decisions,
+            replay, reports_away, replicas, calls, failures, local_decisions,
         };
         nodes
     }
@@ -172,7 +172,10 @@ impl Nodes {
         let node = self.owner(slot);
         // Its node may have been replaced just now. If that one is closed too, all are.
         if let Some(caller) = node.push(caller, urgency) {
-            self.owner(slot).push(caller, urgency);
+            let node = self.owner(slot);
+            if let Some(caller) = node.push(caller, urgency) {
+                node.make_last_call(&self.store.namespace, caller);
+            }
         } else if Arc::ptr_eq(&node, &self.unknown) && !Arc::ptr_eq(&node, &self.owner(slot)) {
             self.requeue(&node);
         }
@@ -190,9 +193,10 @@ impl Nodes {
     pub(super) fn close(&self) {
         for node in self.primaries().iter().chain([&self.unknown]) {
             *node.cause.lock() = "the runtime that the engine was built in has ended".into();
-            node.set(Health::Away);
-            node.close();
-            drop(node.take(usize::MAX));
+            node.close_for_good();
+            for (caller, _) in node.take(usize::MAX) {
+                node.make_last_call(&self.store.namespace, caller);
+            }
         }
         self.refresh_status();
     }

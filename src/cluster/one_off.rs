@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::batch::{Call, Reply};
-use super::node::{Caller, NoReply, Urgency};
+use super::node::{Caller, NoReply, Node, Urgency};
 use super::nodes::Nodes;
 use crate::sync::Mutex;
 
 /// A call may be what makes its script fail.
-const TRIES: usize = 5;
+const RETRIES: usize = 4;
 
 struct OneOff {
     call: Call,
@@ -24,7 +24,7 @@ impl Caller for OneOff {
     }
 
     fn prepare(self: Arc<Self>) -> Option<Call> {
-        Some(self.call.clone())
+        (!self.gives_up()).then(|| self.call.clone())
     }
 
     fn finish(self: Arc<Self>, reply: Result<Reply, NoReply>) {
@@ -34,38 +34,38 @@ impl Caller for OneOff {
     }
 
     fn gives_up(&self) -> bool {
-        false
+        self.has_run.lock().as_ref().is_none_or(oneshot::Sender::is_closed)
     }
 }
 
-/// Puts the call in line at once. The future ends when it has run, or has failed too often.
+/// Puts the call in line at `node` at once. The future ends when it has run, or has failed too often.
 pub(super) fn make(
     nodes: &Arc<Nodes>,
+    node: &Node,
     call: Call,
     urgency: Urgency,
 ) -> impl Future<Output = ()> + use<> {
-    let nodes = nodes.clone();
-    let line_up = move || {
+    let new = move || {
         let (sender, has_run) = oneshot::channel();
-        nodes.push(
-            Arc::new(OneOff { call: call.clone(), has_run: Mutex::new(Some(sender)) }),
-            urgency,
-        );
-        has_run
+        (Arc::new(OneOff { call: call.clone(), has_run: Mutex::new(Some(sender)) }), has_run)
     };
-    let first = line_up();
+    let (nodes, (first, mut has_run)) = (nodes.clone(), new());
+    node.push(first, urgency);
     async move {
-        for has_run in [first].into_iter().chain((1..TRIES).map(|_| line_up())) {
+        for _ in 0..RETRIES {
             if has_run.await.is_ok() {
                 return;
             }
+            let next;
+            (next, has_run) = new();
+            nodes.push(next, urgency);
         }
+        let _ = has_run.await;
     }
 }
 
-/// Makes calls that later requests' answers depend on.
-pub(super) fn make_first(nodes: &Arc<Nodes>, calls: Vec<Call>) {
-    if !calls.is_empty() {
-        tokio::spawn(join_all(calls.into_iter().map(|call| make(nodes, call, Urgency::First))));
-    }
+/// Tells a new primary what its predecessor [may not have](super::replay), ahead of all requests.
+pub(super) fn replay(nodes: &Arc<Nodes>, primary: &Node) {
+    let calls = nodes.replay.take().into_iter();
+    tokio::spawn(join_all(calls.map(|call| make(nodes, primary, call, Urgency::First))));
 }

@@ -59,6 +59,8 @@ pub(super) struct Outbox {
     unsent: Vec<(Update, u64)>,
     /// Until Redis confirms these, they are sent again under the same id, and nothing else is.
     sent: Vec<(Update, u64)>,
+    /// How much of what those say was admitted has since been given back.
+    taken_back: u64,
     sent_at: Nanos,
     id: u64,
     deliveries: u32,
@@ -111,6 +113,7 @@ impl Outbox {
                 (*count, amount) = (*count - part, amount - part);
             }
         }
+        self.taken_back += amount;
         amount
     }
 
@@ -125,7 +128,9 @@ impl Outbox {
                 0
             }
         };
-        self.all().map(count).sum()
+        let [sent, unsent] = [&self.sent, &self.unsent]
+            .map(|list| list.iter().map(|(update, _)| count(*update)).sum::<u64>());
+        sent.saturating_sub(self.taken_back) + unsent
     }
 
     /// The updates for the next call, and their id.
@@ -152,7 +157,7 @@ impl Outbox {
     }
 
     pub(super) fn confirm(&mut self) {
-        (self.sent, self.deliveries) = Default::default();
+        (self.sent, self.deliveries, self.taken_back) = Default::default();
     }
 
     /// Hears that Redis did not run the last call.

@@ -2,162 +2,159 @@
 //!
 //! A key expires by the period under which it was last written, and a replica that has just started
 //! knows neither that period nor the keys. So replicas note each rule's period in Redis. One that finds a
-//! shorter period there than its own looks for the rule's keys, and writes them again.
+//! shorter period there than its own flags the rule. While the flag lasts, the rule's keys are looked for
+//! and written again, by one replica at a time.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::{RedisResult, cmd};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use redis::{Cmd, RedisResult, cmd};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
 
 use super::address::{self, Owner};
 use super::batch::{Call, Cell};
-use super::ledger::{Kind, Ledger};
-use super::node::Urgency;
+use super::ledger::Ledger;
+use super::lifetime::Lifetime;
+use super::node::{Node, Urgency};
 use super::nodes::Report;
 use super::{Link, one_off};
-use crate::clock::Nanos;
+use crate::clock::nanos;
+use crate::sync::Mutex;
 
-/// How often a replica notes its periods, and the least time between two scans for one rule.
-const EVERY: Duration = Duration::from_secs(15);
-const RETRY_AFTER: Duration = Duration::from_millis(20);
+const NOTE_EVERY: Duration = Duration::from_secs(15);
+/// A replica with the old period may write keys for that long after its last note.
+const FLAG_LASTS_FOR: Duration = Duration::from_secs(2 * NOTE_EVERY.as_secs());
+const SCAN_EVERY: Duration = Duration::from_secs(1);
+/// A scan is followed by a rest of so many times its length, which leaves Redis to the requests.
+const REST: u32 = 9;
+/// For how long a scan keeps others away, unless it goes on.
+const LOCK_LASTS_FOR: Duration = Duration::from_secs(3);
+const RETRY_AFTER: Duration = Duration::from_millis(50);
 const KEYS_IN_A_STEP: u32 = 1000;
 
-/// When an admission stops counting, as Redis has it: after so many nanoseconds, or at a date, negated.
-#[derive(Clone, Copy)]
-struct Lifetime(i64);
-
-impl Lifetime {
-    fn of(ledger: &Ledger) -> Option<Self> {
-        match &ledger.kind {
-            Kind::Window(None) => Some(Self(ledger.period as i64)),
-            Kind::Window(Some(calendar)) => {
-                Some(Self(-(calendar.window(ledger.link.clock.date()).end as i64)))
-            }
-            // Their keys last until they say nothing under any settings.
-            Kind::Bucket(_) | Kind::Slots => None,
-        }
-    }
-
-    /// Zero for a calendar's window that has ended.
-    fn left(self, date: Nanos) -> Nanos {
-        if self.0 < 0 { self.0.unsigned_abs().saturating_sub(date) } else { self.0 as Nanos }
-    }
-}
-
-type Ledgers = Vec<Weak<Ledger>>;
-
-/// Dropping it ends its task.
+/// A task for each rule in force. Dropping it ends them.
 pub(crate) struct Periods {
-    versions: UnboundedSender<Ledgers>,
-    task: JoinHandle<()>,
+    runtime: Handle,
+    tasks: Mutex<JoinSet<()>>,
 }
 
 impl Periods {
     pub(crate) fn start(link: &Link) -> Self {
-        let (versions, receiver) = unbounded_channel();
-        Self { versions, task: link.runtime.spawn(run(receiver)) }
+        Self { runtime: link.runtime.clone(), tasks: Mutex::default() }
     }
 
     /// Hears of the rules that have come into force.
     pub(crate) fn follow<'a>(&self, ledgers: impl Iterator<Item = &'a Arc<Ledger>>) {
-        let _ = self.versions.send(ledgers.map(Arc::downgrade).collect());
+        let mut tasks = JoinSet::new();
+        for ledger in ledgers {
+            tasks.spawn_on(run(Arc::downgrade(ledger)), &self.runtime);
+        }
+        *self.tasks.lock() = tasks;
     }
 }
 
-impl Drop for Periods {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-/// Serves each version of the rules in its turn, and the latest again and again.
-async fn run(mut versions: UnboundedReceiver<Ledgers>) {
-    let (mut ledgers, mut scanned) = (Ledgers::new(), HashSet::new());
+async fn run(ledger: Weak<Ledger>) {
     loop {
-        for ledger in ledgers.iter().filter_map(Weak::upgrade) {
-            while let Err(error) = serve(&ledger, &mut scanned).await {
-                if matches!(error.code(), Some("NOPERM" | "ERR")) {
-                    ledger.link.nodes.report(Report::NotProlonged(error.to_string()));
-                    break;
-                }
-                sleep(RETRY_AFTER).await;
-            }
-        }
-        match timeout(EVERY, versions.recv()).await {
-            Ok(Some(next)) => ledgers = next,
-            Ok(None) => return,
-            Err(_) => {}
-        }
+        let pause = match ledger.upgrade().and_then(|it| Some((it.lifetime()?, it))) {
+            Some((own, ledger)) => serve(&ledger, own).await.unwrap_or_else(|error| {
+                // The rule's own calls report an ACL that is too strict.
+                if error.code() == Some("NOPERM") { NOTE_EVERY } else { RETRY_AFTER }
+            }),
+            None => return,
+        };
+        sleep(pause).await;
     }
 }
 
-/// `scanned` has the addresses that were scanned for last time. Replicas with the old rule may have
-/// written since, so each is scanned for once more.
-async fn serve(ledger: &Ledger, scanned: &mut HashSet<u64>) -> RedisResult<()> {
-    let (Some(own), link) = (Lifetime::of(ledger), &ledger.link) else { return Ok(()) };
-    let (nodes, namespace) = (&link.nodes, &link.store().namespace);
-    let left = own.left(link.clock.date());
-    let expiry = ("PX", (Duration::from_nanos(left) + EVERY).as_millis() as u64);
-    // Any one of a rule's addresses leads to all its clients.
-    let mut has_scanned = false;
-    for rule in ledger.addresses(link.clock.now()) {
-        let key = address::period(namespace, rule);
-        let noted: Option<i64> = nodes.run(&key, cmd("GET").arg(&key)).await?;
-        let date = link.clock.date();
-        let is_shorter =
-            noted.is_some_and(|it| (1..own.left(date)).contains(&Lifetime(it).left(date)));
-        if (is_shorter || scanned.contains(&rule)) && !has_scanned {
-            let lock = format!("{key}:{}", own.0);
-            let take = cmd("SET").arg((&lock, "", "NX", "EX", EVERY.as_secs())).clone();
-            if !nodes.run::<bool>(&lock, &take).await? {
+fn set(key: &str, value: &str, lasts_for: Duration) -> Cmd {
+    cmd("SET").arg((key, value, "PX", lasts_for.as_millis() as u64 + 1)).clone()
+}
+
+/// Returns the time until it is due again.
+async fn serve(ledger: &Ledger, own: Lifetime) -> RedisResult<Duration> {
+    let (link, mut flagged) = (&ledger.link, Vec::new());
+    let (nodes, now) = (&link.nodes, link.clock.now());
+    let was_reloaded = ledger.grew_at.is_some_and(|it| now < it + nanos(NOTE_EVERY));
+    for rule in ledger.addresses(now) {
+        let key = address::period(&link.store().namespace, rule);
+        // Replicas with the shorter period must not take it for their own.
+        let flag = format!("{key}:{}", own.period);
+        let noted: Option<String> = nodes.run(&key, cmd("GET").arg(&key)).await?;
+        let (noted, date) = (noted.as_deref().and_then(Lifetime::parse), link.clock.date());
+        if was_reloaded || noted.is_some_and(|it| own.outlasts(it, date)) {
+            nodes.run::<()>(&flag, &set(&flag, "", FLAG_LASTS_FOR)).await?;
+        }
+        let lasts_for = Duration::from_nanos(own.left(date)) + NOTE_EVERY;
+        nodes.run::<()>(&key, &set(&key, &own.to_string(), lasts_for)).await?;
+        if nodes.run::<Option<()>>(&flag, cmd("GET").arg(&flag)).await?.is_some() {
+            flagged.push(Scan { ledger, rule, lock: format!("{flag}:scan") });
+        }
+    }
+    for scan in &flagged {
+        scan.run().await?;
+    }
+    Ok(if flagged.is_empty() { NOTE_EVERY } else { SCAN_EVERY })
+}
+
+/// Has all the keys that are at one of a rule's addresses written under its present terms.
+struct Scan<'a> {
+    ledger: &'a Ledger,
+    rule: u64,
+    lock: String,
+}
+
+impl Scan<'_> {
+    async fn run(&self) -> RedisResult<()> {
+        let (nodes, lock, began) = (&self.ledger.link.nodes, &self.lock, Instant::now());
+        if !nodes.run::<bool>(lock, set(lock, "", LOCK_LASTS_FOR).arg("NX")).await? {
+            return Ok(());
+        }
+        // A node that is away holds up no other, and has its turn in the next scan.
+        let scans = join_all(nodes.primaries().into_iter().map(|node| self.run_on(node))).await;
+        let errors: Vec<_> = scans.into_iter().filter_map(Result::err).collect();
+        if let Some(error) = errors.iter().find(|it| matches!(it.code(), Some("NOPERM" | "ERR"))) {
+            nodes.report(Report::NotProlonged(error.to_string()));
+        }
+        let rest = if errors.is_empty() { REST * began.elapsed() } else { Duration::ZERO };
+        self.lock_for(rest.min(NOTE_EVERY)).await
+    }
+
+    async fn lock_for(&self, time: Duration) -> RedisResult<()> {
+        self.ledger.link.nodes.run(&self.lock, &set(&self.lock, "", time)).await
+    }
+
+    async fn run_on(&self, node: Arc<Node>) -> RedisResult<()> {
+        let (nodes, namespace) = (&self.ledger.link.nodes, &self.ledger.link.store().namespace);
+        let pattern = ("MATCH", address::pattern(namespace, self.rule), "COUNT", KEYS_IN_A_STEP);
+        let mut cursor = 0;
+        loop {
+            let keys: Vec<Vec<u8>>;
+            (cursor, keys) =
+                nodes.run_on(&node, cmd("SCAN").arg::<u64>(cursor).arg(&pattern)).await?;
+            let calls = keys.iter().filter_map(|key| address::owner(namespace, key));
+            join_all(calls.map(|it| one_off::make(nodes, &node, self.call(it), Urgency::News)))
+                .await;
+            if cursor == 0 {
                 return Ok(());
             }
-            write_again(ledger, rule).await?;
-            has_scanned = true;
-            if is_shorter {
-                scanned.insert(rule)
-            } else {
-                scanned.remove(&rule)
-            };
+            self.lock_for(LOCK_LASTS_FOR).await?;
         }
-        nodes.run::<()>(&key, cmd("SET").arg((&key, own.0, expiry))).await?;
     }
-    Ok(())
-}
 
-/// Has all the keys that are at one of the rule's addresses written under its present terms.
-async fn write_again(ledger: &Ledger, rule: u64) -> RedisResult<()> {
-    let (nodes, namespace) = (&ledger.link.nodes, &ledger.link.store().namespace);
-    let call = |key: &Vec<u8>| {
-        let (owner, now) = (address::owner(namespace, key)?, ledger.link.clock.now());
+    fn call(&self, owner: Owner) -> Call {
+        let ledger = self.ledger;
         let call = |client| Call {
             cell: Cell::Ignores,
             // Any update has the key written, with its new expiry.
             details: vec![("least", 0, 0), ("updates", 0, 0), ("keep", 0, 0)],
-            ..ledger.call(client, true, ledger.amount, now)
+            ..ledger.call(client, true, ledger.amount, ledger.link.clock.now())
         };
-        Some(match owner {
+        match owner {
             Owner::Client(client) => call(client),
             Owner::Cell(any_client) => call(any_client).for_cell(),
-        })
-    };
-    let pattern = ("MATCH", address::pattern(namespace, rule), "COUNT", KEYS_IN_A_STEP);
-    for node in nodes.primaries() {
-        let mut cursor = None::<u64>;
-        while cursor != Some(0) {
-            let scan = cmd("SCAN").arg(cursor.unwrap_or(0)).arg(&pattern).clone();
-            let (next, keys): (u64, Vec<Vec<u8>>) = nodes.run_on(&node, &scan).await?;
-            join_all(
-                keys.iter().filter_map(call).map(|call| one_off::make(nodes, call, Urgency::News)),
-            )
-            .await;
-            cursor = Some(next);
         }
     }
-    Ok(())
 }

@@ -53,8 +53,9 @@ impl Sender<'_> {
         &self,
         connection: MultiplexedConnection,
         mut callers: Callers,
-        calls: Vec<Call>,
+        mut calls: Vec<Call>,
     ) -> RedisResult<Option<Sending<'_>>> {
+        self.nodes.replay.mark(&mut calls);
         self.nodes.calls.fetch_add(calls.len() as u64, Relaxed);
         let replies = match self.call(connection.clone(), &calls, false).await {
             // Behind one address there may be a proxy that shards.
@@ -80,10 +81,10 @@ impl Sender<'_> {
             }
             replies => replies?,
         };
-        one_off::make_first(
-            self.nodes,
-            self.nodes.promotion.note(&self.node.name, &calls, &replies),
-        );
+        self.nodes.replay.note(&calls, &replies);
+        if self.node.is_closed() {
+            one_off::replay(self.nodes, &self.nodes.owner(0));
+        }
         callers.answer(replies);
         Ok(None)
     }
@@ -140,7 +141,7 @@ impl Sender<'_> {
                     .iter()
                     .any(|it| it.is_of_cell);
             }
-            let is_for_cell = has_cell && call.details.iter().all(|(word, ..)| *word != "updates");
+            let is_for_cell = has_cell && !call.has_updates();
             for part in call.split().chain(is_for_cell.then(|| call.for_cell())) {
                 each.extend(self.call(connection.clone(), &[part], true).await?);
             }

@@ -40,12 +40,10 @@ impl Successor {
         let mut choice = self.0.lock();
         match choice.as_ref().filter(|it| is_same_server(&it.old, &named)) {
             Some(it) if it.made_at.elapsed() < OUTRANKS_FOR => Ok(()),
-            Some(_) => {
-                *choice = None;
-                drop(choice);
-                go_back(nodes, named)
-            }
-            None => {
+            overruled => {
+                if overruled.is_some() {
+                    *choice = None;
+                }
                 drop(choice);
                 go_to(nodes, named)
             }
@@ -100,7 +98,7 @@ impl Successor {
                 let (old, new) = (server(old_host, old_port)?, server(host, port)?);
                 *choice = Some(Choice { old, new: new.clone(), made_at: Instant::now() });
                 drop(choice);
-                nodes.promotion.begin(&new.addr().to_string());
+                nodes.replay.doubt();
                 return go_to(nodes, new).ok();
             }
             (DEMOTED, &["slave", _, host, port, "@", of, new_host, new_port]) if of == name => {
@@ -113,17 +111,17 @@ impl Successor {
             _ => return None,
         };
         drop(choice);
-        go_back(nodes, old).ok()
+        go_to(nodes, old).ok()
     }
 }
 
 fn go_to(nodes: &Arc<Nodes>, primary: ConnectionInfo) -> RedisResult<()> {
-    nodes.assign(vec![(ALL_SLOTS, node_for(nodes, primary, &Handle::current())?)]);
-    Ok(())
-}
-
-fn go_back(nodes: &Arc<Nodes>, old: ConnectionInfo) -> RedisResult<()> {
-    go_to(nodes, old)?;
-    one_off::make_first(nodes, nodes.promotion.take_back());
+    let primary = node_for(nodes, primary, &Handle::current())?;
+    let is_new = !Arc::ptr_eq(&primary, &nodes.owner(0));
+    let replay = || is_new.then(|| one_off::replay(nodes, &primary));
+    replay();
+    nodes.assign(vec![(ALL_SLOTS, primary.clone())]);
+    // The old primary may have answered meanwhile.
+    replay();
     Ok(())
 }

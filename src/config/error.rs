@@ -16,10 +16,10 @@ pub(super) type Result<T, E = ConfigError> = std::result::Result<T, E>;
 ///     r#"line 3: rule 1 ("/report"): `in_flihgt` is not a known field; did you mean `in_flight`?"#,
 /// );
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct ConfigError(Box<Details>);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 struct Details {
     file: Option<PathBuf>,
     offset: Option<usize>,
@@ -79,6 +79,13 @@ impl ConfigError {
     /// The field at fault, such as `rate` or `breaker.open_for`.
     pub fn field(&self) -> Option<&str> {
         self.0.field.as_deref()
+    }
+}
+
+/// The message, since this is what `unwrap` and `main` print.
+impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -11,7 +11,7 @@ use super::setting::Setting;
 use super::text::rule_as_toml;
 use super::vocabulary::{KINDS, SIGNALS, SLOWER_THAN, TRIGGERS};
 use super::{ConfigError, Result};
-use crate::rule::Rule;
+use crate::rule::{LimitSpec, Rule};
 
 /// It makes the rule invalid, so that a file with it is refused rather than misread.
 const LEFT_OUT: &str = "(it lists credentials; copy it from your own rules)";
@@ -65,6 +65,14 @@ fn check(name: &str, old: Option<&Rule>, new: &Rule, written: &[String]) -> Resu
         }
         (_, Some(old)) if old.name().is_none() && old.resource() != new.resource() => {
             error("resource", "can be overridden only for a rule that has a name")
+        }
+        (_, Some(old))
+            if old.limit().is_some_and(LimitSpec::is_calendar) && new.period() < old.period() =>
+        {
+            error(
+                "rate",
+                "can't have a shorter period than the calendar quota, whose usage would be forgotten; add a second rule instead",
+            )
         }
         _ => Ok(()),
     }

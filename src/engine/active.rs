@@ -185,7 +185,9 @@ impl ActiveRule {
 
     fn lumped_requests(&self) -> String {
         format!(
-            "Requests that lack the key ({}) or give it twice share one allowance.",
+            "Requests that lack the key ({}) or give it twice share one allowance. If they should \
+             have it, check its spelling, and that whatever adds it, such as authentication, is \
+             outside this layer.",
             self.keys()
         )
     }

@@ -127,7 +127,7 @@ impl<C: Control> ControlGate<C> {
     #[inline(never)]
     fn pass_slow(&self, step: &Step, claim: &Claim, chain: &mut Chain<'_>, heat: Heat) {
         let request = chain.request;
-        // The thread's batch may still have a loan for a key that is no longer hot.
+        // The thread's slot may still have a loan for a key that is no longer hot.
         if heat == Heat::MayBorrow
             && let Some(key) = step.loan_slot.key().filter(|key| *key != claim.key)
         {

@@ -31,7 +31,6 @@ pub struct RuleStatus {
     /// The requests that the rule would have refused while it was in shadow mode.
     pub refused_in_shadow: u64,
     /// How long ago the rule last refused a request, or would have in shadow mode.
-    #[cfg_attr(not(feature = "dashboard"), expect(dead_code))]
     pub(crate) last_refusal: Option<Duration>,
     /// The requests that lacked one of the rule's keys, or gave it twice.
     pub lacked_key: u64,

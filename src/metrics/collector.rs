@@ -169,7 +169,7 @@ fn cluster(out: &mut Families<'_>, status: &ClusterStatus) -> fmt::Result {
     )?;
     out.counter(
         "sentinel_cluster_failures",
-        "Calls, heartbeats and attempts to connect that failed or were too slow.",
+        "How often a node became slow, a connection failed, or a request missed its deadline.",
         [(NO_LABELS, status.failures)],
     )?;
     out.counter(

@@ -187,10 +187,8 @@ impl Rule {
     /// For how long what a key has done can bear on it. Slots and open breakers are taken to last an hour.
     pub(crate) fn memory(&self) -> Duration {
         let limit = self.limit();
-        limit
-            .and_then(LimitSpec::memory)
-            .max(limit.and_then(|it| it.lock_out))
-            .unwrap_or(Duration::from_secs(3600))
+        let memory = limit.and_then(LimitSpec::memory).unwrap_or(Duration::from_secs(3600));
+        memory.max(limit.and_then(|it| it.lock_out).unwrap_or_default())
     }
 
     /// The named number that is a request's cost.

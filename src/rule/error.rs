@@ -11,7 +11,7 @@ use std::fmt;
 ///     r#"rule 1 ("/users/:id"): `resource` must have its parameters in braces, as in "/users/{id}""#,
 /// );
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct RuleError {
     /// The rule's position and its name, or else its resource.
     pub(super) rule: Option<(usize, String)>,
@@ -55,6 +55,13 @@ impl fmt::Display for RuleError {
             write!(f, "rule {} ({label:?}): ", index + 1)?;
         }
         write!(f, "`{}` {}", self.fault.field, self.fault.problem)
+    }
+}
+
+/// The message, since this is what `unwrap` and `main` print.
+impl fmt::Debug for RuleError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

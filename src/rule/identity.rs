@@ -92,29 +92,21 @@ impl<'a> Identity<'a> {
 
     /// Whether a rule of the same shape and pattern as a removed one is that rule coming back.
     pub(crate) fn is_return_of(&self, removed: &Self) -> bool {
-        self.sketch_window() == removed.sketch_window() && self.tests[0] == removed.tests[0]
+        self.counting() == removed.counting() && self.tests[0] == removed.tests[0]
     }
 
-    pub(crate) fn sketch_window(&self) -> (Option<Duration>, bool, bool) {
+    pub(crate) fn counting(&self) -> (Option<Duration>, bool, bool) {
         (self.period, self.is_calendar, self.only_failures)
     }
 
     /// How likely one rule is an edit of another on the same pattern. The same identity is highest.
     pub(crate) fn likeness(&self, other: &Self) -> [bool; 7] {
-        let sketch_window = self.sketch_window() == other.sketch_window();
+        let counting = self.counting() == other.counting();
         let (tests, shadow) = (self.tests == other.tests, self.shadow == other.shadow);
         let mut both = self.tests[0].iter().zip(other.tests[0]);
         let a_value = both.any(|(a, b)| a.key == b.key && !a.values.is_disjoint(&b.values));
-        let same = sketch_window && tests;
+        let same = counting && tests;
         let algorithm = self.algorithm == other.algorithm;
-        [
-            algorithm,
-            same && shadow,
-            same,
-            sketch_window && a_value,
-            tests && shadow,
-            tests,
-            sketch_window,
-        ]
+        [algorithm, same && shadow, same, counting && a_value, tests && shadow, tests, counting]
     }
 }

@@ -118,7 +118,7 @@ impl Loans {
         loans.fold(0, |sum, (loan, _)| loan.permits.saturating_add(sum))
     }
 
-    /// Does nothing if the batch has a loan already.
+    /// Does nothing if the slot has a loan already.
     pub(crate) fn lend(&mut self, slot: &Arc<LoanSlot>, loan: Loan) {
         let mut held = slot.lock();
         if held.is_none() {

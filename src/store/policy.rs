@@ -30,7 +30,7 @@ pub(crate) trait Policy {
         None
     }
 
-    /// Has a new state spend what its key was [counted](Self::counting) for, oldest first.
+    /// Has a new state spend what its key was [counted](Self::sketch_window) for, oldest first.
     fn add_estimate(&self, _: &mut Self::State, _: &mut History, _: TallyBucket, _: &Lookup) {}
 
     /// Adds the times and numbers that the state can be restored from. Without any, it starts afresh.

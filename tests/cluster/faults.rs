@@ -196,3 +196,16 @@ async fn a_fault_does_not_reopen_a_quota_that_was_seen_spent() {
     eventually("the heartbeat noticed", || is_reported(&b)).await;
     assert_eq!(admitted_at_once(&b, 20), 0);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_refund_reaches_redis_if_the_connection_was_cut_while_idle() {
+    let server = Server::new();
+    let sentinel =
+        engine(Limit::per_hour(5).only_failures().name("rule").cluster(), store(&server.url()));
+    let entry = sentinel.call("api").enter_async().await.unwrap();
+    server.run::<u32>("CLIENT KILL TYPE normal");
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    entry.finish(tower_sentinel::Outcome::Success);
+    assert_eq!(sentinel.allowance("rule").peek().await.unwrap().used, 0);
+}

@@ -261,3 +261,17 @@ async fn a_turn_that_is_given_up_before_a_later_one_goes_to_another_replica() {
     let _instead = waiting(&c).await;
     assert_eq!(admitted(&a, "", 1).await, 0);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_bucket_refills_at_a_new_rate_from_a_refused_request_on() {
+    let server = Server::new();
+    let rule =
+        |seconds| Limit::rate(3, Duration::from_secs(seconds)).burst(3).name("rule").cluster();
+    let old = engine(rule(6), store(&server.url()));
+    assert_eq!(admitted(&old, "", 3).await, 3);
+    let start = || engine(rule(3600), store(&server.url()));
+    assert_eq!(admitted(&start(), "", 1).await, 0);
+    sleep(Duration::from_millis(2500)).await;
+    assert_eq!(admitted(&start(), "", 3).await, 0);
+}

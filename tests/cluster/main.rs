@@ -15,6 +15,7 @@ mod replica;
 mod script;
 mod server;
 mod setup;
+mod shutdown;
 mod topology;
 
 use std::time::Duration;

@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use tower_sentinel::{
-    AllowanceErrorKind, AllowanceHandle, Blocked, Entry, Key, Limit, ManualClock, Rules, Sentinel,
+    AllowanceErrorKind, AllowanceHandle, Blocked, Entry, Key, Limit, ManualClock, Outcome, Rules,
+    Sentinel,
 };
 
 use crate::server::Server;
@@ -206,4 +207,30 @@ async fn a_replica_that_has_not_heard_of_a_reset_locks_nobody_out() {
     assert_eq!(admitted(&a.0, "ann", 2).await, 2);
     b.ann().reset().await.unwrap();
     assert_eq!(admitted(&a.0, "ann", 3).await, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_request_that_succeeds_on_another_replica_leaves_no_lock_out() {
+    for (outcome, is_held_by_operator) in
+        [(Outcome::Success, false), (Outcome::ClientError, false), (Outcome::Success, true)]
+    {
+        let server = Server::new();
+        let [a, b] = replicas(&server, &Limit::per_hour(2).only_failures().lock_out(2 * HOUR));
+        let enter = async |it: &Replica| it.0.call("api").key("user", "ann").enter_async().await;
+        let [on_a, on_b] = [&a, &b].map(|it| it.0.allowance("rule").key("ann"));
+        enter(&a).await.unwrap().finish(Outcome::ClientError);
+        let running = enter(&a).await.unwrap();
+        assert!(enter(&b).await.is_err());
+        on_b.peek().await.unwrap();
+        if is_held_by_operator {
+            on_b.hold(3 * HOUR).await.unwrap();
+        }
+
+        running.finish(outcome);
+        let is_held = on_a.peek().await.unwrap().held_for.is_some();
+        assert_eq!(is_held, outcome != Outcome::Success || is_held_by_operator);
+        b.1.advance(Duration::from_secs(1));
+        assert_eq!(enter(&b).await.is_err(), is_held);
+    }
 }

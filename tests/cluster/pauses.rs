@@ -364,3 +364,42 @@ async fn a_first_connection_that_is_cut_is_no_outage() {
     assert_eq!(admitted(&sentinel, "", 9).await, 5);
     assert_eq!(local_decisions(&[sentinel]), 0);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_longer_period_reaches_the_keys_of_a_rollout_through_a_pause_and_a_second_restart() {
+    let server = Server::new();
+    let start = |limit| engine(by_user(limit).name("rule").cluster(), store(&server.url()));
+    let old = start(Limit::rate(5, Duration::from_secs(6)));
+    assert_eq!(admitted(&old, "ann", 4).await, 4);
+    eventually("the period was noted", || has_period(&server)).await;
+
+    let first = start(Limit::per_calendar_month(5));
+    server.pause(400).await;
+    let lives_long = |key: &String| server.run::<i64>(&format!("TTL {key}")) > 7;
+    eventually("it was scanned", || server.allowances().iter().any(lives_long)).await;
+    assert_eq!(admitted(&old, "bob", 3).await, 3);
+    drop((old, first));
+
+    let second = start(Limit::per_calendar_month(5));
+    sleep(Duration::from_millis(6500)).await;
+    assert_eq!((admitted(&second, "ann", 4).await, admitted(&second, "bob", 4).await), (1, 2));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn refunds_return_to_the_share_while_redis_is_frozen() {
+    let server = Server::new();
+    let limit = by_user(Limit::per_hour(5)).only_failures();
+    let [a, _b, _c] = replicas(limit, || usual_store(&server.url())).await;
+    server.signal("-STOP");
+    admitted(&a, "first", 1).await;
+    for user in ["ann", "bob", "eve"] {
+        for _ in 0..6 {
+            let entry = a.call("api").key("user", user).enter_async().await.unwrap();
+            sleep(Duration::from_millis(10)).await;
+            entry.finish(Outcome::Success);
+        }
+    }
+    server.signal("-CONT");
+}

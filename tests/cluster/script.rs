@@ -13,6 +13,7 @@ const SOURCE: &str = concat!(
     include_str!("../../src/cluster/lua/bucket.lua"),
     include_str!("../../src/cluster/lua/slots.lua"),
     include_str!("../../src/cluster/lua/spread.lua"),
+    include_str!("../../src/cluster/lua/hold.lua"),
     include_str!("../../src/cluster/lua/calls.lua"),
 );
 
@@ -200,4 +201,29 @@ fn the_script_and_the_local_window_owe_and_forgive_alike() {
         }
         assert!((1..500).contains(&admitted), "seed {seed} tested only one answer");
     }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn spare_turns_go_out_one_by_one_and_are_forgotten_once_they_have_passed() {
+    const SECOND: u64 = 1_000_000;
+    let (server, start) = (Server::new(), 1_000_000 * SECOND);
+    let (mut script, mut calls) = (Script::on(&server), 0..);
+    let mut call = |now, needed, updates: &[Detail]| {
+        let details =
+            [&[("least", needed, 0), ("wait", 60 * SECOND, 0), ("updates", 0, 0)], updates];
+        let (marker, terms) = (calls.next().unwrap().to_string(), [3600, 3600 * SECOND, 0]);
+        script.call(now, ["key", &marker], ("bucket", terms), needed, &details.concat()).1
+    };
+    let turns = [1, 10, 1].map(|cost| call(start, cost, &[]));
+    assert_eq!(turns, [0, 10, 11].map(|it| start + it * SECOND));
+    let length = server.run::<usize>("STRLEN key");
+
+    call(start, 0, &[("give back", 10, turns[1])]);
+    assert_eq!(
+        [1, 1, 3].map(|cost| call(start, cost, &[])),
+        [1, 2, 5].map(|it| start + it * SECOND)
+    );
+    assert_eq!(call(start + 11 * SECOND, 1, &[]), start + 12 * SECOND);
+    assert_eq!(server.run::<usize>("STRLEN key"), length);
 }

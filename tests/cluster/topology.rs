@@ -284,6 +284,30 @@ async fn a_planned_failover_loses_no_count_and_no_slot() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_failover_and_one_straight_back_count_each_request_once_even_on_a_new_replica() {
+    let (_servers, sentinels) = watched_pair(&[]).await;
+    let start = || {
+        let store = RedisStore::sentinel(sentinels.iter().map(Server::url), "redis://main", "test");
+        engine(Limit::per_hour(1000).name("rate").cluster(), store.unwrap().deadline(PATIENT))
+    };
+    let mut replicas = vec![start()];
+    listening(&sentinels).await;
+    let (url, mut calls) = (sentinels[0].url(), 0);
+    for _ in 0..2 {
+        ask_for_failover(&url).await;
+        for round in 0..50 {
+            replicas.extend((round == 3).then(start));
+            for replica in &replicas {
+                calls += admitted(replica, "", 1).await as u64;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+    assert_eq!(replicas[0].allowance("rate").peek().await.unwrap().used, calls);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_promotion_that_is_given_up_loses_no_count_no_hold_and_no_slot() {
     let ([primary, replica], sentinels) = watched_pair(&[]).await;
     let rules = Rules::builder()

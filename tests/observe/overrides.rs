@@ -206,3 +206,14 @@ async fn only_operators_learn_why_an_override_does_not_fit() {
     let public = ask(&console.0, get("/api/snapshot")).await.text;
     assert!(public.contains("OverrideNotApplied") && !public.contains("bob@"));
 }
+
+#[tokio::test]
+async fn an_override_cannot_make_a_calendar_quota_forget_its_usage() {
+    let engine =
+        Engine::new(Rules::builder().rule("api", Limit::per_calendar_month(9).name("rule")));
+    let console = engine.console();
+    let (_, error) = console.error("override", set(json!({ "rate": "5/min" }))).await;
+    assert!(error.contains("add a second rule"), "{error}");
+    console.post("override", set(json!({ "rate": "5/month" }))).await;
+    assert_eq!(engine.admitted("bob", 9), 5);
+}

@@ -13,8 +13,13 @@ function kinds.bucket(it, terms, call)
     if notes[EMPTY_AT] and old_each and (old_each ~= each or old_fill ~= terms.bucket) then
       local taken = math.max(0, notes[EMPTY_AT] + old_fill - now) / old_each
       notes[EMPTY_AT] = math.max(1, math.ceil(now + math.min(taken * each - terms.bucket, LONGEST_DEBT)))
+      it.is_changed = true
     end
     notes[TIME_TO_FILL], notes[PERMIT_TIME] = terms.bucket, each
+  end
+
+  for at, turn in ipairs(it.lasts) do
+    if turn < now then it.counts[at] = 0 end
   end
 
   local function empty_at(time, depth)
@@ -23,7 +28,7 @@ function kinds.bucket(it, terms, call)
 
   local function update(word, number, time)
     local taken = math.ceil(number * each)
-    if word == 'spend' then
+    if word == 'spend' or word == 'reserved' then
       notes[EMPTY_AT] = math.min(empty_at(now, terms.bucket) + taken, now + LONGEST_DEBT)
     elseif word == 'admitted' then
       -- Each replica kept to its share, so together they can only have emptied it.
@@ -51,10 +56,13 @@ function kinds.bucket(it, terms, call)
 
   local function grant()
     for at, turn in ipairs(it.lasts) do
-      local spare = it.counts[at]
-      if spare >= call.least and turn >= now and turn <= math.min(now + (call.wait or 0), notes[EMPTY_AT] or 0) then
-        it.counts[at] = 0
-        return math.min(call.needed, spare), turn
+      -- The request takes the first of the turns that end at this one, and the others stay spare.
+      local granted = math.min(call.needed, it.counts[at])
+      local rest = math.min(it.counts[at] - granted, math.floor((turn - now) / each))
+      local own = math.ceil(turn - rest * each)
+      if granted >= call.least and own <= now + (call.wait or 0) and turn <= (notes[EMPTY_AT] or 0) then
+        it.counts[at] = rest
+        return granted, own
       end
     end
     local start = empty_at(now, terms.bucket > 0 and terms.bucket or call.least * each)

@@ -107,16 +107,13 @@ local function answer(first, names, guesses, cell, marker, terms, needed, from, 
     notes[LIMIT], it.is_changed = noted, it.is_changed or noted ~= notes[LIMIT]
   end
   -- A call is sent again if its reply was lost, and must not make its updates twice.
-  if call.first_update <= to and (not marker or redis.call('SET', marker, '', 'NX', 'EX', 10)) then
+  local is_news = not marker or redis.call('SET', marker, '', 'NX', 'EX', call.mark or 10)
+  if is_news and call.first_update <= to then
     it.is_changed = true
     for at = call.first_update, to, 3 do
-      local word, number = ARGV[at], tonumber(ARGV[at + 1])
-      if word == 'hold' then
-        notes[HELD] = math.max(notes[HELD] or 0, now + number)
-      elseif word == 'release' or word == 'reset' then
-        notes[HELD] = nil
-      end
-      if word ~= 'hold' and word ~= 'release' then update(word, number, tonumber(ARGV[at + 2])) end
+      local word, number, time = ARGV[at], tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
+      update_hold(it, call, word, number, time)
+      if word ~= 'hold' and word ~= 'release' then update(word, number, time) end
     end
   end
   local granted, counted_at = 0, 0

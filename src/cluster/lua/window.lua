@@ -67,9 +67,11 @@ function kinds.window(it, terms, call)
     elseif word == 'reset' then
       revise()
       for at = #lasts, 1, -1 do lasts[at], counts[at], used = nil, nil, 0 end
-      notes[RESET] = math.max(now, notes[LEASED] or 0, (notes[RESET] or 0) + 1)
+      notes[RESET] = math.max(now - time, notes[LEASED] or 0, (notes[RESET] or 0) + 1)
     elseif word == 'admitted' and is_counted(now - time) then
       add(now - time, math.min(number, MAX_COUNT - used))
+    elseif word == 'reserved' then
+      add(now + time, math.min(number, MAX_COUNT - used))
     elseif word == 'give back' and is_counted(time) then
       -- Its bucket is the first that is no older, whatever length buckets had then.
       local at = 1

@@ -47,13 +47,13 @@ fn marks(active: &ActiveRule, secret: &[u8; 16]) -> Marks {
             flag(limit.is_some_and(LimitSpec::is_paced)),
         ],
     );
-    let (period, is_calendar, only_failures) = identity.sketch_window();
+    let (period, is_calendar, only_failures) = identity.counting();
     let pattern = mark(shape, &["pattern", &identity.pattern]);
-    let sketch_window = mark(
+    let counting = mark(
         pattern,
         &[&period.map_or(0, nanos).to_string(), flag(is_calendar), flag(only_failures)],
     );
-    let mut whole = mark(sketch_window, &[flag(identity.shadow)]);
+    let mut whole = mark(counting, &[flag(identity.shadow)]);
     for (word, tests) in ["when", "unless"].into_iter().zip(identity.tests) {
         for test in tests {
             whole = mark(whole, &[word, &test.key.to_string()]);
@@ -61,7 +61,7 @@ fn marks(active: &ActiveRule, secret: &[u8; 16]) -> Marks {
         }
     }
     let name = identity.name.map(|name| mark(shape, &["name", name]));
-    [name, Some(whole), Some(sketch_window), Some(pattern)].map(|hash| Some(hash?.finish()))
+    [name, Some(whole), Some(counting), Some(pattern)].map(|hash| Some(hash?.finish()))
 }
 
 impl SavedRule {
