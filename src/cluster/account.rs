@@ -156,7 +156,7 @@ impl Account {
         result
     }
 
-    /// The same, for an operator who wants to see the result. Nothing comes if the call fails.
+    /// The same, for an operator who wants to see the result. Nothing comes if its key is unreachable.
     pub(super) fn watch(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Cache),
@@ -368,7 +368,10 @@ impl Caller for Account {
                 cache.outbox.note_unreachable();
                 waiting.clear();
             }
-            Err(NoReply::MayHaveRun) => cache.slots.is_due = self.holder != 0,
+            Err(NoReply::MayHaveRun) => {
+                cache.slots.is_due = self.holder != 0;
+                state.watchers.append(&mut watchers);
+            }
         }
         self.schedule(guard);
         send(decisions);
