@@ -137,6 +137,14 @@ impl Entry {
         Some(Quota::new(&self.plan, self.permits.quota()?, self.plan.steps.clock.now()))
     }
 
+    /// The same for a call that is about to end. One reading of the clock serves for both.
+    pub(crate) fn last_quota(&mut self) -> Option<Quota> {
+        let usage = self.permits.quota()?;
+        let now =
+            if self.holds_nothing() { self.advance(Stage::Responded) } else { self.clock().now() };
+        Some(Quota::new(&self.plan, usage, now))
+    }
+
     #[inline]
     pub(crate) fn must_wait(&self) -> bool {
         self.stage == Stage::Admitted

@@ -42,10 +42,9 @@ pub(super) enum ValidFor {
 /// The part of a plan that all of a thread's resources with the same rules share.
 pub(super) struct Steps {
     pub(super) shortcut: Option<Shortcut>,
-    /// From when a request is to show [who sent it](super::sampling), and what the samples so far have used up.
+    /// From when a request is to show [who sent it](super::sampling).
     pub(super) next_sample_at: AtomicU64,
-    pub(super) sampled_until: AtomicU64,
-    /// The same for refusals: whether the last was of a client without a name, and what naming them has used up.
+    /// Whether the last refusal was of a client without a name, and what naming them has used up.
     pub(super) lacks_name: AtomicBool,
     pub(super) named_until: AtomicU64,
     /// In the order of locks.
@@ -148,7 +147,6 @@ impl Steps {
                 Nanos::MAX
             }
             .into(),
-            sampled_until: 0.into(),
             lacks_name: false.into(),
             named_until: 0.into(),
             list: list.into(),

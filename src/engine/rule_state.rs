@@ -43,6 +43,8 @@ pub(super) struct RuleCounts {
     pub(super) lacked_key: AtomicU64,
     /// One more than the time of the last refusal, in shadow mode or not.
     pub(super) refused_at: AtomicU64,
+    /// How far the [samples](super::sampling) so far have used up their time.
+    pub(super) sampled_until: AtomicU64,
     /// Locked before the rule's list of the fullest.
     pub(super) most_refused: Mutex<MostRefused>,
 }

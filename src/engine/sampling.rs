@@ -17,7 +17,7 @@ use crate::control::{BreakerState, Status};
 use crate::rule::KeyValue;
 use crate::store::{Budget, ClientName};
 
-/// For each thread and set of matching rules: the time between samples, and how many may come at once.
+/// For each thread and rule: the time between samples, and how many may come at once.
 const SAMPLE_EVERY: Nanos = SECOND / 500;
 const BURST: u64 = 128;
 
@@ -33,12 +33,12 @@ pub(super) fn fullness(status: &Status, now: Nanos) -> f32 {
 
 /// Looks at who has sent a request, before that is decided.
 pub(super) fn sample(plan: &Plan, attributes: &impl Attributes, services: &Services, now: Nanos) {
-    let steps = &*plan.steps;
-    let is_sampled = take_sample(&steps.sampled_until, now);
-    let mut has_pending = false;
-    for (at, rule) in steps.rules.iter().enumerate() {
+    let (steps, mut next_at) = (&*plan.steps, Nanos::MAX);
+    for (at, rule) in steps.rules.iter().enumerate().filter(|(_, it)| it.active.rule.by().is_some())
+    {
+        let is_sampled = take_sample(&rule.counts.sampled_until, now);
         let is_pending = rule.active.state.pending.are_any(now);
-        has_pending |= is_pending;
+        next_at = next_at.min(if is_pending { 0 } else { due_at(&rule.counts.sampled_until) });
         if let Some(sender) =
             (is_sampled || is_pending).then(|| Sender::of(plan, at, attributes)).flatten()
         {
@@ -50,7 +50,7 @@ pub(super) fn sample(plan: &Plan, attributes: &impl Attributes, services: &Servi
             }
         }
     }
-    steps.next_sample_at.store(if has_pending { 0 } else { due_at(&steps.sampled_until) }, Relaxed);
+    steps.next_sample_at.store(next_at, Relaxed);
 }
 
 /// Names the client that a rule has just refused, if the sample has missed it.

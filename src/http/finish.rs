@@ -96,9 +96,9 @@ impl Finish {
     pub(super) fn outcome<B: http_body::Body>(
         &self,
         response: &mut http::Response<B>,
-        entry: &Option<Entry>,
+        entry: &mut Option<Entry>,
     ) -> Option<Outcome> {
-        let entry = entry.as_ref()?;
+        let entry = entry.as_mut()?;
         let extensions = response.extensions();
         if self.classify.is_some()
             || self.is_grpc
@@ -110,7 +110,7 @@ impl Finish {
             return None;
         }
         if let Some(style) = self.quota_headers {
-            style.write_entry(entry, response.headers_mut());
+            style.write(entry.last_quota(), response.headers_mut());
         }
         Some(outcome_of(response.status()))
     }
@@ -135,7 +135,7 @@ impl Finish {
             Outcome::Ignored
         } else {
             if let Some(style) = self.quota_headers {
-                style.write_entry(entry, &mut head.headers);
+                style.write(entry.quota(), &mut head.headers);
             }
             entry.obey(head.status, &head.headers);
             code.map_or(Reply::Response(&head), Reply::Grpc).classify(self.classify.as_ref())

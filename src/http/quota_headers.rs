@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::number;
 use super::reason::whole_seconds;
-use crate::engine::{Entry, Quota};
+use crate::engine::Quota;
 
 const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -36,20 +36,15 @@ impl QuotaHeaders {
         own.chain([header::RETRY_AFTER]).collect()
     }
 
-    pub(super) fn write_entry(self, entry: &Entry, headers: &mut HeaderMap) {
-        if let Some(quota) = entry.quota() {
-            self.write(&quota, headers);
-        }
-    }
-
-    pub(super) fn write(self, quota: &Quota, headers: &mut HeaderMap) {
+    pub(super) fn write(self, quota: Option<Quota>, headers: &mut HeaderMap) {
+        let Some(quota) = quota else { return };
         let numbers = [quota.limit(), quota.remaining(), whole_seconds(quota.reset())];
         let _ = headers.try_reserve(if self == Self::Both { 6 } else { 4 });
         if self != Self::Ietf {
             write_x_ratelimit(numbers, headers);
         }
         if self != Self::XRateLimit {
-            write_ietf(quota, numbers, headers);
+            write_ietf(&quota, numbers, headers);
         }
     }
 }

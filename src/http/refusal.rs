@@ -108,8 +108,8 @@ impl Http {
                 problem(&blocked, response)
             }
         };
-        if let (Some(style), Some(quota)) = (self.quota_headers, blocked.quota()) {
-            style.write(&quota, response.headers_mut());
+        if let Some(style) = self.quota_headers {
+            style.write(blocked.quota(), response.headers_mut());
         }
         if is_head {
             // A router would do this, but the layer may be around it. HTTP/2 sends what it is given.
