@@ -17,7 +17,7 @@ use super::rule_set::Services;
 use super::selector::Subject;
 use super::{Attributes, Blocked, Entry, sampling};
 use crate::clock::{Nanos, SECOND};
-use crate::control::{Notice, Request, Verdict};
+use crate::control::{Notice, Request, Usage, Verdict};
 use crate::rule::{DEFAULT_IPV6_PREFIX, KeyValue, RuleError};
 use crate::store::COMMON_KEY;
 use crate::sync::Mutex;
@@ -54,6 +54,20 @@ struct SweepTurn {
     rule: usize,
     /// How many rules in a row have had nothing to sweep.
     not_due: usize,
+}
+
+/// A request that is simply admitted. This fits in registers, where copying a whole entry out of a
+/// result would stall the processor.
+pub(crate) struct Admitted {
+    plan: Arc<Plan>,
+    now: Nanos,
+}
+
+impl Admitted {
+    #[inline(always)]
+    pub(crate) fn start(self, quota: &Option<Usage>) -> Entry {
+        Entry::started(self.plan, self.now, quota)
+    }
 }
 
 /// A request that is not simply admitted.
@@ -107,20 +121,27 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn admit(&self, attributes: &impl Attributes) -> Result<Entry, Blocked> {
-        self.try_admit(attributes).or_else(|undecided| self.decide(undecided, attributes))
+        let mut quota = None;
+        match self.try_admit(attributes, &mut quota) {
+            Ok(admitted) => Ok(admitted.start(&quota)),
+            Err(undecided) => self.decide(undecided, attributes),
+        }
     }
 
-    /// The usual case of [`Self::admit`]. A caller that takes the entry from here does not have to
-    /// copy it out of a larger result, which would stall the processor.
+    /// The usual case of [`Self::admit`]. It fills in `quota`, if the request wants that.
     #[inline(always)]
-    pub(super) fn try_admit(&self, attributes: &impl Attributes) -> Result<Entry, Undecided> {
+    pub(super) fn try_admit(
+        &self,
+        attributes: &impl Attributes,
+        quota: &mut Option<Usage>,
+    ) -> Result<Admitted, Undecided> {
         // Read first, so that the processor looks up the plan meanwhile.
         let now = self.now();
         let plan = self.plans.get(attributes);
         if now >= self.sweeps_at.load(Relaxed) || now >= plan.steps.next_sample_at.load(Relaxed) {
             return Err(Undecided { plan, now, so_far: SoFar::HasChores });
         }
-        Self::take_shortcut(plan, now, attributes)
+        Self::take_shortcut(plan, now, attributes, quota)
     }
 
     #[inline(always)]
@@ -128,20 +149,20 @@ impl Engine {
         plan: Arc<Plan>,
         now: Nanos,
         attributes: &impl Attributes,
-    ) -> Result<Entry, Undecided> {
-        let mut quota = None;
+        quota: &mut Option<Usage>,
+    ) -> Result<Admitted, Undecided> {
         let verdict = match &plan.steps.shortcut {
             Some(only) => {
-                only.decide(attributes, now, attributes.wants_quota().then_some(&mut quota))
+                only.decide(attributes, now, attributes.wants_quota().then_some(&mut *quota))
             }
             None => plan.steps.list.is_empty().then_some((Verdict::Admit, COMMON_KEY)),
         };
         match verdict {
-            Some((Verdict::Admit, _)) => Ok(Entry::started(plan, now, quota)),
+            Some((Verdict::Admit, _)) => Ok(Admitted { plan, now }),
             Some((Verdict::Refuse(retry), key)) => Err(Undecided {
                 plan,
                 now,
-                so_far: SoFar::IsRefused(Refusal::by(0, key, retry, quota)),
+                so_far: SoFar::IsRefused(Refusal::by(0, key, retry, *quota)),
             }),
             _ => Err(Undecided { plan, now, so_far: SoFar::NeedsChain }),
         }
@@ -165,8 +186,11 @@ impl Engine {
         if now >= plan.steps.next_sample_at.load(Relaxed) {
             sampling::sample(&plan, attributes, &self.services, now);
         }
-        Self::take_shortcut(plan, now, attributes)
-            .or_else(|undecided| self.decide(undecided, attributes))
+        let mut quota = None;
+        match Self::take_shortcut(plan, now, attributes, &mut quota) {
+            Ok(admitted) => Ok(admitted.start(&quota)),
+            Err(undecided) => self.decide(undecided, attributes),
+        }
     }
 
     #[inline(never)]

@@ -51,7 +51,7 @@ impl Entry {
     /// An entry that has started and holds no permit. Going through `start` would add a tenth to
     /// the cost of such a call.
     #[inline(always)]
-    pub(super) fn started(plan: Arc<Plan>, now: Nanos, quota: Option<Usage>) -> Self {
+    pub(super) fn started(plan: Arc<Plan>, now: Nanos, quota: &Option<Usage>) -> Self {
         plan.recorder.record(Observation::Pass, now, true);
         let (stage, outcome) = (Stage::Started, Some(Outcome::Success));
         Self { plan, time: now, stage, outcome, is_presumed: true, permits: Permits::only(quota) }

@@ -97,9 +97,9 @@ pub(super) struct Extras {
 impl Permits {
     /// Nothing but the quota, if any, of a plan's only step.
     #[inline(always)]
-    pub(super) fn only(quota: Option<Usage>) -> Self {
+    pub(super) fn only(quota: &Option<Usage>) -> Self {
         Self {
-            first: quota.map_or(First::Nothing, |it| First::Quota((0, it))),
+            first: quota.as_ref().map_or(First::Nothing, |it| First::Quota((0, *it))),
             extras: Rare::default(),
         }
     }

@@ -2,8 +2,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::core::{Engine, Undecided};
+use super::core::{Admitted, Engine, Undecided};
 use super::{Attributes, Blocked, BreakerEvents, Call, DiagnosticKind, Entry, Event, Events};
+use crate::control::Usage;
 use crate::rule::{Input, RuleError};
 use crate::stats::Stats;
 use crate::window::Bucket;
@@ -115,8 +116,12 @@ impl Sentinel {
     }
 
     #[inline(always)]
-    pub(crate) fn try_admit(&self, request: &impl Attributes) -> Result<Entry, Undecided> {
-        self.0.try_admit(request)
+    pub(crate) fn try_admit(
+        &self,
+        request: &impl Attributes,
+        quota: &mut Option<Usage>,
+    ) -> Result<Admitted, Undecided> {
+        self.0.try_admit(request, quota)
     }
 
     #[inline]

@@ -73,11 +73,12 @@ where
         if mode.has_readers() {
             return call_slow(handle, inner, request, None);
         }
-        let mut entry =
-            match sentinel.try_admit(&HttpRequest::new(shared, Head::of_request(&request), None)) {
-                Ok(entry) => entry,
-                Err(undecided) => return call_slow(handle, inner, request, Some(undecided)),
-            };
+        let (mut quota, head) = (None, Head::of_request(&request));
+        let mut entry = match sentinel.try_admit(&HttpRequest::new(shared, head, None), &mut quota)
+        {
+            Ok(admitted) => admitted.start(&quota),
+            Err(undecided) => return call_slow(handle, inner, request, Some(undecided)),
+        };
         let finish = Finish::prepare(mode, &mut entry, &mut request);
         ResponseFuture {
             state: State::Running { future: inner.call(request) },
