@@ -1,8 +1,15 @@
 //! What the shapes of routes, keys and bodies cost, and the handles on a call.
+//!
+//! It needs `redis-server`.
+
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/cluster/server.rs"]
+mod server;
 
 use std::convert::Infallible;
 use std::future::ready;
 use std::hint::black_box;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -12,10 +19,11 @@ use axum::routing::{MethodRouter, any};
 use clap::Parser;
 use futures_util::{FutureExt, stream};
 use http_body_util::BodyExt;
-use tower::Layer;
 use tower::layer::util::Identity;
+use tower::{Layer, ServiceExt};
 use tower_sentinel::{
-    Admission, Breaker, Deny, IntoRules, Key, Limit, Rules, RulesBuilder, Sentinel, SentinelLayer,
+    Admission, Breaker, Deny, IntoRules, Key, Limit, RedisStore, Rules, RulesBuilder, Sentinel,
+    SentinelLayer, dashboard,
 };
 use tower_sentinel_benches::http::{Handler, ROUTE, call, request};
 use tower_sentinel_benches::{Arguments, Contender, PLENTY, added_ns, contender};
@@ -76,6 +84,28 @@ fn uploaded() -> Pair {
     })
 }
 
+/// An operator has held a client that this replica knows only by the hash that replicas share.
+fn pending_hold() -> Pair {
+    let (redis, runtime) = (server::Server::new(), tokio::runtime::Runtime::new().unwrap());
+    let _context = runtime.enter();
+    let rule = rate().by(Key::header("authorization")).name("rule");
+    let store = RedisStore::new(&redis.url(), "bench").unwrap().deadline(Duration::from_secs(5));
+    let layer = SentinelLayer::builder(rule).redis(store).build().unwrap();
+    let console = dashboard::console(layer.sentinel(), |_| Some("bench".into()));
+    while !layer.sentinel().cluster_status().unwrap().connected {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let hold =
+        format!(r#"{{"rule": "rule", "client": "{:032x}", "action": "hold", "time": "1h"}}"#, 7);
+    let hold = Request::post("/api/allowance")
+        .header("content-type", "application/json")
+        .body(Body::from(hold));
+    assert_eq!(runtime.block_on(console.oneshot(hold.unwrap())).unwrap().status(), 200);
+    let app = || Router::new().route(ROUTE, any("ok"));
+    [app().layer(Identity::new()), app().layer(layer)]
+        .map(|app| served(app, |it| with_credentials(it, "Bearer k1")))
+}
+
 fn run() -> Pair {
     let sentinel = Sentinel::new(rate()).unwrap();
     let work = || ready(black_box(Ok::<_, Infallible>(())));
@@ -97,7 +127,7 @@ fn client() -> Pair {
 
 type Case = (&'static str, fn() -> Pair);
 
-const CASES: [Case; 15] = [
+const CASES: [Case; 16] = [
     ("a rate on `/orders/{id}`", || plain(on_route(rate()), |_| {})),
     ("the same, beside a rule on another route", || {
         plain(on_route(rate()).rule("/login", rate()), |_| {})
@@ -116,6 +146,7 @@ const CASES: [Case; 15] = [
     ("by `authorization`, oddly spelt", || {
         plain(rate().by(Key::header("authorization")), |it| with_credentials(it, "bearer  k1"))
     }),
+    ("by `authorization`, while a hold waits for its client", pending_hold),
     ("by a query parameter, with `ignore_case`", || {
         plain(rate().by(Key::query("user")).ignore_case(), |it| with_id(it, "/orders/7?user=Ann"))
     }),
