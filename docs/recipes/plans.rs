@@ -5,5 +5,5 @@
         (0..1000).filter(|_| call().is_ok()).count()
     };
     assert_eq!((admitted("a", "free"), admitted("b", "pro")), (60, 600));
-    Ok::<(), RuleError>(())
+    Ok(())
 }

@@ -220,7 +220,7 @@ impl Cache {
             (Update::GiveBack(_, slots), Kind::Slots) => return self.slots.held -= slots,
             (Update::GiveBack(..) | Update::Admitted(_), _) => {}
             // A hold that this replica brings about is in force here even if Redis is away.
-            (Update::Hold { until }, _) => {
+            (Update::Hold { until, .. }, _) => {
                 (self.view.held_until, self.lease.expires) = (self.view.held_until.max(until), 0);
             }
             (Update::Spend(amount), Kind::Bucket(pace)) => {
@@ -284,10 +284,6 @@ impl Cache {
         }
         let (mut updates, id) = self.outbox.send(now);
         call.id = id;
-        if let Some(time) = ledger.lock_out.filter(|_| ledger.refunds && id.is_some()) {
-            details.push(("lock_out", time / 1000, 0));
-            details.push(("seen", self.view.total(), 0));
-        }
         details.extend(id.map(|_| ("updates", 0, 0)));
         details.extend(updates.clone().map(|update| update.detail(now)));
         // A key that has counts of its own has no use for the cell.

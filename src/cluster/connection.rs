@@ -33,6 +33,9 @@ impl Script {
 
 /// A client for a server, with the store's certificates.
 pub(super) fn client(store: &RedisStore, server: ConnectionInfo) -> RedisResult<Client> {
+    // Naming the library takes two more commands, and a frozen server costs each its own timeout.
+    let settings = server.redis_settings().clone().set_skip_set_lib_name();
+    let server = server.set_redis_settings(settings);
     #[cfg(feature = "redis-tls")]
     if matches!(server.addr(), ConnectionAddr::TcpTls { .. }) {
         // `redis` panics if rustls has no provider. One that the application chose stays.

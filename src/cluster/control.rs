@@ -15,7 +15,7 @@ use super::inquiry::{inquire, update};
 use super::ledger::Kind;
 use super::node::Health;
 use super::outage::retry_soon;
-use super::outbox::Update;
+use super::outbox::{FullCount, Update};
 use super::{Ledger, address};
 use crate::clock::Nanos;
 use crate::control::{
@@ -306,6 +306,12 @@ impl<C: Control> Control for Cluster<C> {
                 None
             }
             Change::Refund(ticket, _) if ticket.outer == NonZeroU64::new(UNTOLD) => None,
+            Change::Hold { until }
+                if self.ledger.refunds && self.ledger.lock_out == until.checked_sub(now) =>
+            {
+                let least = cx.limit.saturating_sub(cx.cost) + 1;
+                Some(Update::Hold { until, cause: Some(FullCount { least, at: now }) })
+            }
             change => update(change),
         };
         let Some(update) = update else { return };

@@ -19,7 +19,7 @@ pub(super) fn update(change: Change) -> Option<Update> {
         Change::Credit { amount, .. } => Update::Credit(amount),
         Change::Refund(ticket, amount) => Update::GiveBack(ticket.outer?.get(), amount),
         Change::Reset => Update::Reset,
-        Change::Hold { until } => Update::Hold { until },
+        Change::Hold { until } => Update::Hold { until, cause: None },
         Change::Release => Update::Release,
     })
 }

@@ -29,7 +29,10 @@ impl Lifetime {
 
     /// Whether a key that was written for `other` may expire while it still counts for this.
     pub(super) fn outlasts(self, other: Self, date: Nanos) -> bool {
-        self.period > other.period || self.left(date) > other.left(date)
+        // Months differ in length, so the same calendar's last window says little of this one.
+        let is_last_window = self.period == other.period
+            && self.window_end.and(other.window_end).is_some_and(|end| end <= date);
+        self.period > other.period || self.left(date) > other.left(date) && !is_last_window
     }
 }
 

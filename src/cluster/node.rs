@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
 use tokio::sync::{Notify, watch};
@@ -17,6 +17,11 @@ use crate::sync::{Mutex, OnceLock};
 /// Something that has a call to make. It has one under way at most.
 pub(super) trait Caller: Send + Sync {
     fn slot(&self) -> u16;
+
+    /// Those who restore counts go in this order, also when some have to try again.
+    fn made_at(&self) -> Option<Instant> {
+        None
+    }
 
     /// It is no longer in line after this, and if there is a call, it gets to `finish` that.
     fn prepare(self: Arc<Self>) -> Option<Call>;
@@ -57,7 +62,7 @@ pub(super) struct Node {
     pub(super) name: String,
     health: AtomicU8,
     pub(super) client: OnceLock<redis::Client>,
-    last_calls: OnceLock<Mutex<LastCalls>>,
+    last_calls: OnceLock<LastCalls>,
     pub(super) cause: Mutex<String>,
     pub(super) connection: watch::Sender<Option<MultiplexedConnection>>,
     /// How many replicas it has lately heard from.
@@ -99,7 +104,12 @@ impl Node {
             return Some(caller);
         }
         let was_empty = line.callers.iter().all(VecDeque::is_empty);
-        line.callers[urgency as usize].push_back(caller);
+        let callers = &mut line.callers[urgency as usize];
+        let place = match urgency {
+            Urgency::First => callers.partition_point(|it| it.made_at() <= caller.made_at()),
+            _ => callers.len(),
+        };
+        callers.insert(place, caller);
         drop(line);
         if was_empty {
             self.has_work.notify_one();
@@ -126,21 +136,18 @@ impl Node {
         self.has_work.notify_one();
     }
 
-    /// Closes a node that has no successor. If it was well, it takes last calls for a moment.
+    /// Closes a node that has no successor. It takes last calls for a moment.
     pub(super) fn close_for_good(&self) {
-        if let Some(client) = self.client.get().filter(|_| !self.is_at_least(Health::Away)) {
-            self.last_calls.get_or_init(|| Mutex::new(LastCalls::new(client.clone())));
+        if let Some(client) = self.client.get() {
+            self.last_calls.get_or_init(|| LastCalls::new(client.clone()));
         }
         self.set(Health::Away);
         self.close();
     }
 
-    pub(super) fn make_last_call(&self, namespace: &str, caller: Arc<dyn Caller>) {
-        if let Some(last_calls) = self.last_calls.get().filter(|it| !it.lock().is_over())
-            && let Some(call) = caller.clone().prepare()
-        {
-            let reply = last_calls.lock().make(namespace, call);
-            caller.finish(reply.ok_or(NoReply::MayHaveRun));
+    pub(super) fn make_last_calls(&self, namespace: &str, callers: Vec<Arc<dyn Caller>>) {
+        if let Some(last_calls) = self.last_calls.get() {
+            last_calls.make(namespace, callers);
         }
     }
 

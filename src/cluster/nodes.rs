@@ -26,7 +26,7 @@ const AWAY_AFTER: Duration = Duration::from_secs(1);
 /// The longest that connecting may take, unless the store's deadline is longer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Something to tell the application.
 pub(crate) enum Report {
@@ -174,7 +174,7 @@ impl Nodes {
         if let Some(caller) = node.push(caller, urgency) {
             let node = self.owner(slot);
             if let Some(caller) = node.push(caller, urgency) {
-                node.make_last_call(&self.store.namespace, caller);
+                node.make_last_calls(&self.store.namespace, vec![caller]);
             }
         } else if Arc::ptr_eq(&node, &self.unknown) && !Arc::ptr_eq(&node, &self.owner(slot)) {
             self.requeue(&node);
@@ -194,9 +194,8 @@ impl Nodes {
         for node in self.primaries().iter().chain([&self.unknown]) {
             *node.cause.lock() = "the runtime that the engine was built in has ended".into();
             node.close_for_good();
-            for (caller, _) in node.take(usize::MAX) {
-                node.make_last_call(&self.store.namespace, caller);
-            }
+            let callers = node.take(usize::MAX).into_iter().map(|(caller, _)| caller);
+            node.make_last_calls(&self.store.namespace, callers.collect());
         }
         self.refresh_status();
     }

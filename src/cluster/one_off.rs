@@ -1,6 +1,8 @@
 //! A call that belongs to no key's account, and whose reply is of no use.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
@@ -8,14 +10,18 @@ use tokio::sync::oneshot;
 use super::batch::{Call, Reply};
 use super::node::{Caller, NoReply, Node, Urgency};
 use super::nodes::Nodes;
-use crate::sync::Mutex;
 
 /// A call may be what makes its script fail.
-const RETRIES: usize = 4;
+const TRIES: u8 = 5;
 
 struct OneOff {
     call: Call,
-    has_run: Mutex<Option<oneshot::Sender<()>>>,
+    nodes: Weak<Nodes>,
+    urgency: Urgency,
+    made_at: Instant,
+    failures: AtomicU8,
+    /// Its receiver learns of the end when this is dropped.
+    is_alive: oneshot::Sender<()>,
 }
 
 impl Caller for OneOff {
@@ -23,45 +29,49 @@ impl Caller for OneOff {
         self.call.client.slot
     }
 
+    fn made_at(&self) -> Option<Instant> {
+        Some(self.made_at)
+    }
+
     fn prepare(self: Arc<Self>) -> Option<Call> {
         (!self.gives_up()).then(|| self.call.clone())
     }
 
     fn finish(self: Arc<Self>, reply: Result<Reply, NoReply>) {
-        if let (Some(has_run), Ok(_)) = (self.has_run.lock().take(), reply) {
-            let _ = has_run.send(());
+        if reply.is_err()
+            && self.failures.fetch_add(1, Relaxed) + 1 < TRIES
+            && let Some(nodes) = self.nodes.upgrade()
+        {
+            nodes.push(self.clone(), self.urgency);
         }
     }
 
     fn gives_up(&self) -> bool {
-        self.has_run.lock().as_ref().is_none_or(oneshot::Sender::is_closed)
+        self.is_alive.is_closed()
     }
 }
 
 /// Puts the call in line at `node` at once. The future ends when it has run, or has failed too often.
+/// Dropping the future withdraws it.
 pub(super) fn make(
     nodes: &Arc<Nodes>,
     node: &Node,
     call: Call,
     urgency: Urgency,
-) -> impl Future<Output = ()> + use<> {
-    let new = move || {
-        let (sender, has_run) = oneshot::channel();
-        (Arc::new(OneOff { call: call.clone(), has_run: Mutex::new(Some(sender)) }), has_run)
+) -> oneshot::Receiver<()> {
+    let ((is_alive, end), made_at) = (oneshot::channel(), Instant::now());
+    let call = OneOff {
+        call,
+        nodes: Arc::downgrade(nodes),
+        urgency,
+        made_at,
+        failures: 0.into(),
+        is_alive,
     };
-    let (nodes, (first, mut has_run)) = (nodes.clone(), new());
-    node.push(first, urgency);
-    async move {
-        for _ in 0..RETRIES {
-            if has_run.await.is_ok() {
-                return;
-            }
-            let next;
-            (next, has_run) = new();
-            nodes.push(next, urgency);
-        }
-        let _ = has_run.await;
+    if let Some(call) = node.push(Arc::new(call), urgency) {
+        nodes.push(call, urgency);
     }
+    end
 }
 
 /// Tells a new primary what its predecessor [may not have](super::replay), ahead of all requests.

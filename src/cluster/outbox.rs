@@ -20,9 +20,17 @@ pub(super) enum Update {
     Spend(u64),
     Credit(u64),
     Reset,
-    Hold { until: Nanos },
+    Hold { until: Nanos, cause: Option<FullCount> },
     Release,
     Admitted(Admitted),
+}
+
+/// Why a client was locked out, if that may have been for requests that turn out not to count.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FullCount {
+    /// The least count at which the request was refused.
+    pub(super) least: u64,
+    pub(super) at: Nanos,
 }
 
 /// A bucket of what was admitted without Redis.
@@ -41,7 +49,11 @@ impl Update {
             Self::Spend(amount) => ("spend", amount, 0),
             Self::Credit(amount) => ("credit", amount, 0),
             Self::Reset => ("reset", 0, 0),
-            Self::Hold { until } => ("hold", until.saturating_sub(now).div_ceil(1000), 0),
+            Self::Hold { until, cause } => {
+                // After an outage, the count may have fallen only because time has passed.
+                let least = cause.filter(|it| now < it.at + SECOND).map_or(0, |it| it.least);
+                ("hold", until.saturating_sub(now).div_ceil(1000), least)
+            }
             Self::Release => ("release", 0, 0),
             Self::Admitted(it) => ("admitted", it.count, now.saturating_sub(it.last) / 1000),
         }

@@ -19,7 +19,7 @@ use super::batch::{Call, Cell};
 use super::ledger::Ledger;
 use super::lifetime::Lifetime;
 use super::node::{Node, Urgency};
-use super::nodes::Report;
+use super::nodes::{COMMAND_TIMEOUT, Report};
 use super::{Link, one_off};
 use crate::clock::nanos;
 use crate::sync::Mutex;
@@ -90,7 +90,7 @@ async fn serve(ledger: &Ledger, own: Lifetime) -> RedisResult<Duration> {
         let lasts_for = Duration::from_nanos(own.left(date)) + NOTE_EVERY;
         nodes.run::<()>(&key, &set(&key, &own.to_string(), lasts_for)).await?;
         if nodes.run::<Option<()>>(&flag, cmd("GET").arg(&flag)).await?.is_some() {
-            flagged.push(Scan { ledger, rule, lock: format!("{flag}:scan") });
+            flagged.push(Scan { ledger, rule, lock: format!("{flag}:scan"), flag });
         }
     }
     for scan in &flagged {
@@ -103,6 +103,7 @@ async fn serve(ledger: &Ledger, own: Lifetime) -> RedisResult<Duration> {
 struct Scan<'a> {
     ledger: &'a Ledger,
     rule: u64,
+    flag: String,
     lock: String,
 }
 
@@ -114,12 +115,16 @@ impl Scan<'_> {
         }
         // A node that is away holds up no other, and has its turn in the next scan.
         let scans = join_all(nodes.primaries().into_iter().map(|node| self.run_on(node))).await;
-        let errors: Vec<_> = scans.into_iter().filter_map(Result::err).collect();
-        if let Some(error) = errors.iter().find(|it| matches!(it.code(), Some("NOPERM" | "ERR"))) {
-            nodes.report(Report::NotProlonged(error.to_string()));
+        let mut work = began.elapsed();
+        for error in scans.into_iter().filter_map(Result::err) {
+            if matches!(error.code(), Some("NOPERM" | "ERR")) {
+                nodes.report(Report::NotProlonged(error.to_string()));
+            } else {
+                nodes.run::<()>(&self.flag, &set(&self.flag, "", FLAG_LASTS_FOR)).await?;
+                work = work.saturating_sub(COMMAND_TIMEOUT);
+            }
         }
-        let rest = if errors.is_empty() { REST * began.elapsed() } else { Duration::ZERO };
-        self.lock_for(rest.min(NOTE_EVERY)).await
+        self.lock_for((REST * work).min(NOTE_EVERY)).await
     }
 
     async fn lock_for(&self, time: Duration) -> RedisResult<()> {

@@ -55,7 +55,11 @@ impl Replay {
     }
 
     pub(super) fn note(&self, calls: &[Call], replies: &[Reply]) {
-        for (call, reply) in calls.iter().zip(replies).filter(|(call, _)| is_marked(call)) {
+        let changes = |(call, reply): &(&Call, &Reply)| {
+            is_marked(call)
+                && (reply.granted > 0 || call.has_updates() || call.terms.kind == "slots")
+        };
+        for (call, reply) in calls.iter().zip(replies).filter(changes) {
             self.0.lock().calls.push_back(Answered {
                 call: call.clone(),
                 granted: reply.granted,
@@ -95,11 +99,12 @@ impl Answered {
         let counted = |number, ahead: u64| {
             (if ahead > since { "reserved" } else { "admitted" }, number, since.abs_diff(ahead))
         };
-        let mut details = vec![MARK, ("least", 0, 0)];
+        let mut details = vec![MARK, ("replay", 1, 0), ("least", 0, 0)];
         details.extend(call.details.iter().filter_map(|&(word, number, time)| match word {
-            "mark" | "least" => None,
+            "mark" | "replay" | "least" => None,
             "held" => Some((word, number + granted, time)),
-            "hold" => Some((word, number.saturating_sub(since), time)),
+            // Other replicas may not have restored their counts yet.
+            "hold" => Some((word, number.saturating_sub(since), time.min(1))),
             "admitted" | "reset" => Some((word, number, time + since)),
             "reserved" => Some(counted(number, time)),
             _ => Some((word, number, time)),

@@ -212,8 +212,9 @@ async fn a_replica_that_has_not_heard_of_a_reset_locks_nobody_out() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_request_that_succeeds_on_another_replica_leaves_no_lock_out() {
-    for (outcome, is_held_by_operator) in
-        [(Outcome::Success, false), (Outcome::ClientError, false), (Outcome::Success, true)]
+    let holds = [1, 2, 3].map(|hours| (Outcome::Success, Some(hours * HOUR)));
+    for (outcome, hold) in
+        [(Outcome::Success, None), (Outcome::ClientError, None)].into_iter().chain(holds)
     {
         let server = Server::new();
         let [a, b] = replicas(&server, &Limit::per_hour(2).only_failures().lock_out(2 * HOUR));
@@ -223,13 +224,13 @@ async fn a_request_that_succeeds_on_another_replica_leaves_no_lock_out() {
         let running = enter(&a).await.unwrap();
         assert!(enter(&b).await.is_err());
         on_b.peek().await.unwrap();
-        if is_held_by_operator {
-            on_b.hold(3 * HOUR).await.unwrap();
+        if let Some(time) = hold {
+            on_b.hold(time).await.unwrap();
         }
 
         running.finish(outcome);
         let is_held = on_a.peek().await.unwrap().held_for.is_some();
-        assert_eq!(is_held, outcome != Outcome::Success || is_held_by_operator);
+        assert_eq!(is_held, outcome != Outcome::Success || hold.is_some());
         b.1.advance(Duration::from_secs(1));
         assert_eq!(enter(&b).await.is_err(), is_held);
     }

@@ -227,3 +227,27 @@ fn spare_turns_go_out_one_by_one_and_are_forgotten_once_they_have_passed() {
     assert_eq!(call(start + 11 * SECOND, 1, &[]), start + 12 * SECOND);
     assert_eq!(server.run::<usize>("STRLEN key"), length);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn only_the_refund_of_a_request_that_counted_undoes_a_lock_out() {
+    const SECOND: u64 = 1_000_000;
+    let (server, start) = (Server::new(), 1_000_000 * SECOND);
+    let (mut script, mut calls) = (Script::on(&server), 0..);
+    let mut is_admitted = |key, second, updates: &[Detail]| {
+        let details = [&[("least", 1, 0), ("updates", 0, 0)], updates].concat();
+        let (marker, terms) = (calls.next().unwrap().to_string(), [1, 60 * SECOND, SECOND]);
+        script.call(start + second * SECOND, [key, &marker], ("window", terms), 1, &details).0 > 0
+    };
+    let (lock_out, refund) = (("hold", 3600 * SECOND, 1), ("give back", 1, start));
+    for key in ["refund first", "refund last", "stalled"] {
+        assert!(is_admitted(key, 0, &[]));
+    }
+    assert!(is_admitted("refund first", 1, &[refund, lock_out]));
+    assert!(!is_admitted("refund last", 1, &[lock_out]));
+    assert!(is_admitted("refund last", 2, &[refund]));
+
+    assert!(is_admitted("stalled", 61, &[]));
+    assert!(!is_admitted("stalled", 62, &[lock_out]));
+    assert!(!is_admitted("stalled", 200, &[refund]));
+}

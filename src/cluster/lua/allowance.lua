@@ -5,7 +5,7 @@
 -- is negative is a note: its value negated, and its kind. HIGH_BITS and HOLDER belong to the bucket
 -- before them. Release 0.1 takes a note for a bucket that has expired.
 local HIGH_BITS, HELD, REVISED, RESET, LEASED, LIMIT = 0, 1, 2, 3, 4, 5
-local EMPTY_AT, TIME_TO_FILL, PERMIT_TIME, HOLDER = 6, 7, 8, 9
+local EMPTY_AT, TIME_TO_FILL, PERMIT_TIME, HOLDER, LOCKED_AT = 6, 7, 8, 9, 10
 local WORD, LONGEST_DEBT = 2 ^ 32, 366 * 86400 * 1000000
 local pack, unpack_record = struct.pack, struct.unpack
 local clock = redis.call('TIME')
@@ -52,8 +52,9 @@ local function dump(it, terms)
     local held, revised = notes[HELD] or 0, notes[REVISED] or 0
     local full_at = notes[EMPTY_AT] and notes[EMPTY_AT] + math.max(terms.bucket, terms.period) or 0
     ends = math.max(ends, held, revised, full_at)
-    local lives_until = { held, revised, revised, (notes[LEASED] or 0) + terms.lease, ends, full_at, full_at, full_at }
-    for kind = HELD, PERMIT_TIME do
+    local leased = (notes[LEASED] or 0) + terms.lease
+    local lives_until = { held, revised, revised, leased, ends, full_at, full_at, full_at, 0, held }
+    for kind = HELD, LOCKED_AT do
       if notes[kind] and lives_until[kind] > now then
         records[#records + 1] = pack('>dI4', -notes[kind], kind)
       end

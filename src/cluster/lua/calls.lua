@@ -85,6 +85,9 @@ end
 local function answer(first, names, guesses, cell, marker, terms, needed, from, to)
   local call, keys, copies, is_new = read_call(needed, from, to), {}, {}, true
   if terms.is_off_date then return { 0, 0, '', 0 } end
+  -- A call is sent again if its reply was lost, or at a new primary, and must not make its updates twice.
+  local is_news = not marker or redis.call('SET', marker, '', 'NX', 'EX', call.mark or 10)
+  if call.replay and not is_news then return { 0, 0, '', 0 } end
 
   for at = first, first + names + guesses - 1 do
     local stored = read(at)
@@ -106,13 +109,11 @@ local function answer(first, names, guesses, cell, marker, terms, needed, from, 
     local noted = call.limit and math.max(terms.limit, 0.5)
     notes[LIMIT], it.is_changed = noted, it.is_changed or noted ~= notes[LIMIT]
   end
-  -- A call is sent again if its reply was lost, and must not make its updates twice.
-  local is_news = not marker or redis.call('SET', marker, '', 'NX', 'EX', call.mark or 10)
   if is_news and call.first_update <= to then
     it.is_changed = true
     for at = call.first_update, to, 3 do
       local word, number, time = ARGV[at], tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
-      update_hold(it, call, word, number, time)
+      update_hold(it, terms, word, number, time)
       if word ~= 'hold' and word ~= 'release' then update(word, number, time) end
     end
   end

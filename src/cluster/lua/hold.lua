@@ -1,19 +1,23 @@
 -- What an update does to an allowance's hold.
 --
--- Where only failures count, a request counts until it has succeeded. No replica sees those that run on
--- others, so it may lock a client out for them. Their refund undoes that. Calls for such a rule give the
--- length of its `lock_out`, by which one is told from an operator's hold, and the count that they had `seen`.
-local function update_hold(it, call, word, number, time)
+-- Where only failures count, a request counts until it has succeeded. No replica knows of all that are
+-- running, so its lock-out is provisional: it gives the count that brought it about, and does not hold
+-- if that has since fallen, or falls by a refund. Any other hold makes it final.
+local function update_hold(it, terms, word, number, time)
   local notes = it.notes
-  local function is_lock_out(ends, since)
-    return call.lock_out and ends - call.lock_out >= since and ends - call.lock_out <= now
-  end
-
   if word == 'hold' then
-    local is_refunded = call.seen and it.used < call.seen and is_lock_out(now + number, now - 1000000)
-    if not is_refunded then notes[HELD] = math.max(notes[HELD] or 0, now + number) end
-  elseif word == 'release' or word == 'reset' or word == 'give back' and is_lock_out(notes[HELD] or 0, time) then
-    notes[HELD] = nil
+    local least_count, count = time, 0
+    for _, each in ipairs(it.counts) do count = count + each end
+    local is_held = (notes[HELD] or 0) > now
+    if least_count == 0 then
+      notes[HELD], notes[LOCKED_AT] = math.max(notes[HELD] or 0, now + number), nil
+    elseif count >= least_count and not is_held then
+      notes[HELD], notes[LOCKED_AT] = now + number, now
+    end
+  elseif word == 'release' or word == 'reset'
+    or word == 'give back' and notes[LOCKED_AT] and time <= notes[LOCKED_AT] and terms.expiry(time) > notes[LOCKED_AT]
+  then
+    notes[HELD], notes[LOCKED_AT] = nil, nil
   end
 end
 
