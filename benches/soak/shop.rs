@@ -6,7 +6,6 @@ use std::panic::resume_unwind;
 use std::path::Path;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::routing::get;
