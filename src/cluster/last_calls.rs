@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use redis::{Client, Connection, RedisResult};
 
 use super::batch::{self, Call};
-use super::node::Caller;
+use super::caller::Caller;
 use crate::sync::Mutex;
 
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -9,6 +9,7 @@ mod account;
 mod address;
 mod batch;
 mod cache;
+mod caller;
 #[cfg(feature = "dashboard")]
 mod channel;
 mod checks;

@@ -14,7 +14,8 @@ use tokio::time::{Instant, timeout};
 
 use super::RedisStore;
 use super::address::{self, SLOTS};
-use super::node::{Caller, Health, Node, Stopwatch, Urgency};
+use super::caller::Caller;
+use super::node::{Health, Node, Stopwatch, Urgency};
 use super::replay::Replay;
 use crate::clock::nanos;
 use crate::sync::Mutex;

@@ -8,7 +8,8 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::batch::{Call, Reply};
-use super::node::{Caller, NoReply, Node, Urgency};
+use super::caller::{Caller, NoReply};
+use super::node::{Node, Urgency};
 use super::nodes::Nodes;
 
 /// A call may be what makes its script fail.

@@ -11,8 +11,9 @@ use redis::{Cmd, RedisResult, ServerErrorKind, Value};
 use tokio::time::sleep;
 
 use super::batch::{self, Call, Cell, Reply};
+use super::caller::{Caller, NoReply};
 use super::connection::is;
-use super::node::{Caller, Health, NoReply, Node, Stopwatch};
+use super::node::{Health, Node, Stopwatch};
 use super::nodes::Nodes;
 use super::one_off;
 
