@@ -307,7 +307,8 @@ impl<C: Control> Control for Cluster<C> {
             }
             Change::Refund(ticket, _) if ticket.outer == NonZeroU64::new(UNTOLD) => None,
             Change::Hold { until }
-                if self.ledger.refunds && self.ledger.lock_out == until.checked_sub(now) =>
+                if self.ledger.refunds
+                    && self.ledger.lock_out.is_some_and(|it| until == now + it) =>
             {
                 let least = cx.limit.saturating_sub(cx.cost) + 1;
                 Some(Update::Hold { until, cause: Some(FullCount { least, at: now }) })

@@ -17,6 +17,8 @@ const SOURCE: &str = concat!(
     include_str!("../../src/cluster/lua/calls.lua"),
 );
 
+const SECOND: u64 = 1_000_000;
+
 type Detail = (&'static str, u64, u64);
 
 struct Script(redis::Script, redis::Connection);
@@ -65,6 +67,20 @@ impl Script {
                 (granted, counted_at)
             }
         }
+    }
+
+    /// The same under a marker of its own, so that its updates are made.
+    fn update(
+        &mut self,
+        now: u64,
+        key: &str,
+        terms: (&str, [u64; 3]),
+        needed: u64,
+        updates: &[Detail],
+    ) -> (u64, u64) {
+        let settings = [("least", needed, 0), ("wait", 60 * SECOND, 0), ("updates", 0, 0)];
+        let marker = redis::cmd("INCR").arg("markers").query::<u64>(&mut self.1).unwrap();
+        self.call(now, [key, &marker.to_string()], terms, needed, &[&settings, updates].concat())
     }
 }
 
@@ -206,15 +222,11 @@ fn the_script_and_the_local_window_owe_and_forgive_alike() {
 #[test]
 #[ignore = "needs redis-server"]
 fn spare_turns_go_out_one_by_one_and_are_forgotten_once_they_have_passed() {
-    const SECOND: u64 = 1_000_000;
     let (server, start) = (Server::new(), 1_000_000 * SECOND);
-    let (mut script, mut calls) = (Script::on(&server), 0..);
-    let mut call = |now, needed, updates: &[Detail]| {
-        let details =
-            [&[("least", needed, 0), ("wait", 60 * SECOND, 0), ("updates", 0, 0)], updates];
-        let (marker, terms) = (calls.next().unwrap().to_string(), [3600, 3600 * SECOND, 0]);
-        script.call(now, ["key", &marker], ("bucket", terms), needed, &details.concat()).1
-    };
+    let mut script = Script::on(&server);
+    let terms = ("bucket", [3600, 3600 * SECOND, 0]);
+    let mut call =
+        |now, needed, updates: &[Detail]| script.update(now, "key", terms, needed, updates).1;
     let turns = [1, 10, 1].map(|cost| call(start, cost, &[]));
     assert_eq!(turns, [0, 10, 11].map(|it| start + it * SECOND));
     let length = server.run::<usize>("STRLEN key");
@@ -231,13 +243,11 @@ fn spare_turns_go_out_one_by_one_and_are_forgotten_once_they_have_passed() {
 #[test]
 #[ignore = "needs redis-server"]
 fn only_the_refund_of_a_request_that_counted_undoes_a_lock_out() {
-    const SECOND: u64 = 1_000_000;
     let (server, start) = (Server::new(), 1_000_000 * SECOND);
-    let (mut script, mut calls) = (Script::on(&server), 0..);
+    let mut script = Script::on(&server);
+    let terms = ("window", [1, 60 * SECOND, SECOND]);
     let mut is_admitted = |key, second, updates: &[Detail]| {
-        let details = [&[("least", 1, 0), ("updates", 0, 0)], updates].concat();
-        let (marker, terms) = (calls.next().unwrap().to_string(), [1, 60 * SECOND, SECOND]);
-        script.call(start + second * SECOND, [key, &marker], ("window", terms), 1, &details).0 > 0
+        script.update(start + second * SECOND, key, terms, 1, updates).0 > 0
     };
     let (lock_out, refund) = (("hold", 3600 * SECOND, 1), ("give back", 1, start));
     for key in ["refund first", "refund last", "stalled"] {
