@@ -36,7 +36,9 @@ pub(crate) async fn admitted(
 async fn replicas<const N: usize>(redis: &Server) -> [(Sentinel, Console); N] {
     let all =
         [(); N].map(|()| engine(redis)).map(|sentinel| (sentinel.clone(), Console::new(&sentinel)));
-    for (_, console) in &all {
+    for (sentinel, console) in &all {
+        // A replica shows itself even before it has connected.
+        eventually(async || sentinel.cluster_status().unwrap().connected, true).await;
         eventually(
             async || console.get("snapshot").await["replicas"].as_array().unwrap().len() >= N,
             true,
