@@ -60,8 +60,8 @@ pub(super) struct Call {
     pub(super) addresses: SmallVec<[u64; 2]>,
     pub(super) names: usize,
     pub(super) cell: Cell,
-    /// The address that its cell is known by.
-    pub(super) rule: u64,
+    /// The address that its cell is known by, and then those from before a reload, which are only read.
+    pub(super) cell_addresses: SmallVec<[u64; 2]>,
     /// Redis makes the updates under one id once, however often they are sent.
     pub(super) id: Option<u64>,
     pub(super) terms: Terms,
@@ -81,9 +81,11 @@ pub(super) struct Reply {
 
 impl Call {
     fn keys(&self) -> usize {
-        self.addresses.len()
-            + usize::from(self.cell != Cell::Ignores)
-            + usize::from(self.id.is_some())
+        self.addresses.len() + self.cells().len() + usize::from(self.id.is_some())
+    }
+
+    fn cells(&self) -> &[u64] {
+        if self.cell == Cell::Ignores { &[] } else { &self.cell_addresses }
     }
 
     pub(super) fn has_updates(&self) -> bool {
@@ -116,8 +118,8 @@ pub(super) fn command(namespace: &str, calls: &[Call], is_loaded: bool) -> Cmd {
         for rule in &call.addresses {
             command.arg(address::allowance(&mut key, namespace, &call.client, *rule));
         }
-        if call.cell != Cell::Ignores {
-            command.arg(address::cell(&mut key, namespace, call.client.slot, call.rule));
+        for rule in call.cells() {
+            command.arg(address::cell(&mut key, namespace, call.client.slot, *rule));
         }
         if let Some(id) = call.id {
             command.arg(address::marker(&mut key, namespace, &call.client, id));
@@ -133,7 +135,7 @@ pub(super) fn command(namespace: &str, calls: &[Call], is_loaded: bool) -> Cmd {
         records.extend([
             call.names as u8,
             guesses as u8,
-            call.cell as u8,
+            2 * call.cells().len() as u8 + u8::from(call.cell == Cell::Joins),
             call.id.is_some().into(),
         ]);
         records.extend([terms_at, from, next - 1].map(u32::to_be_bytes).as_flattened());

@@ -55,6 +55,8 @@ pub(crate) struct Ledger {
     pub(super) gives_up_at: Health,
     /// The rule's addresses, and those that it had before a reload. Each is of use until its time.
     addresses: Vec<(u64, Nanos)>,
+    /// The same for its cells, which are kept under the first address of each version.
+    cell_addresses: Vec<(u64, Nanos)>,
     /// Those that it may have had before a restart.
     guesses: Vec<(u64, Nanos)>,
     /// Until when a reload has left buckets that are too coarse for this period.
@@ -130,6 +132,7 @@ impl Ledger {
                 && spec.cost.is_none(),
             gives_up_at: if is_short { Health::Slow } else { Health::Away },
             addresses: addresses.iter().map(|address| (*address, Nanos::MAX)).collect(),
+            cell_addresses: vec![(addresses[0], Nanos::MAX)],
             guesses: Vec::new(),
             spreads_until: 0,
             grew_at: None,
@@ -144,8 +147,12 @@ impl Ledger {
         if mem::discriminant(&self.kind) != mem::discriminant(&earlier.kind) {
             return;
         }
-        let others = earlier.addresses.iter().filter(|it| !in_use.contains(&it.0) && now < it.1);
-        self.addresses.extend(others.take(EARLIER_ADDRESSES).map(|it| (it.0, until.min(it.1))));
+        let inherit = |own: &mut Vec<(u64, Nanos)>, earlier: &[(u64, Nanos)]| {
+            let others = earlier.iter().filter(|it| !in_use.contains(&it.0) && now < it.1);
+            own.extend(others.take(EARLIER_ADDRESSES).map(|it| (it.0, until.min(it.1))));
+        };
+        inherit(&mut self.addresses, &earlier.addresses);
+        inherit(&mut self.cell_addresses, &earlier.cell_addresses);
 
         self.guesses.retain(|(guess, _)| self.addresses.iter().all(|it| it.0 != *guess));
 
@@ -228,7 +235,7 @@ impl Ledger {
             cell,
             addresses: self.addresses(now).chain(in_use(&self.guesses, now)).collect(),
             names: self.addresses(now).count(),
-            rule: self.addresses[0].0,
+            cell_addresses: in_use(&self.cell_addresses, now).collect(),
             id: None,
             terms: Terms {
                 kind,

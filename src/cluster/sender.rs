@@ -134,8 +134,10 @@ impl Sender<'_> {
         let mut replies = Vec::new();
         for call in calls {
             let (mut each, mut has_cell) = (Vec::new(), call.cell != Cell::Ignores);
+            let mut for_cell = call.for_cell();
+            for_cell.cell_addresses.truncate(1);
             if has_cell {
-                let look = Call { needed: 0, details: Vec::new(), ..call.for_cell() };
+                let look = Call { needed: 0, details: Vec::new(), ..for_cell.clone() };
                 has_cell = self
                     .call(connection.clone(), &[look], true)
                     .await?
@@ -143,7 +145,7 @@ impl Sender<'_> {
                     .any(|it| it.is_of_cell);
             }
             let is_for_cell = has_cell && !call.has_updates();
-            for part in call.split().chain(is_for_cell.then(|| call.for_cell())) {
+            for part in call.split().chain(is_for_cell.then_some(for_cell)) {
                 each.extend(self.call(connection.clone(), &[part], true).await?);
             }
             replies.extend(each.into_iter().min_by_key(|reply| reply.granted));

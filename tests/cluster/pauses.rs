@@ -403,3 +403,21 @@ async fn refunds_return_to_the_share_while_redis_is_frozen() {
     }
     server.signal("-CONT");
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_unnamed_rule_keeps_the_counts_of_keys_without_room_through_a_reload_of_its_period() {
+    for (before, after, pause) in [(3, 3600, 3500), (3600, 600, 0)] {
+        let server = Server::new();
+        let rule =
+            |seconds| by_user(Limit::rate(5, Duration::from_secs(seconds))).max_keys(1).cluster();
+        let [a, b] = [(); 2].map(|()| engine(rule(before), store(&server.url())));
+        assert_eq!(admitted(&a, "ann", 1).await + admitted(&b, "ann", 1).await, 2);
+        assert_eq!(admitted(&a, "late", 4).await, 4);
+
+        b.reload(rule(after)).unwrap();
+        drop(a);
+        sleep(Duration::from_millis(pause)).await;
+        assert_eq!(admitted(&b, "late", 4).await, 1, "{before} to {after}");
+    }
+}

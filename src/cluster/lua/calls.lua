@@ -3,12 +3,12 @@
 --
 -- ARGV[1] has a record for each call: how many keys it has of each sort, where in ARGV its terms and
 -- its details are, and the permits that it needs. Its keys are the allowance under each name of its
--- rule, then names that count only if they exist, then the cell that keys without room share, and
--- last one that marks its updates as made.
+-- rule, then names that count only if they exist, then the cell that keys without room share, as it is
+-- named now and before any reloads, and last one that marks its updates as made. The number of cells is
+-- doubled, and is odd if the key is to count in its cell.
 --
 -- The reply is the time, and for each call what was granted, when that was counted, the allowance, and
 -- whether that is the cell's. A plain call that got all that it needed, now, has only the allowance.
-local JOINS_CELL = 2
 local IF_OVER_LIMIT, ALWAYS = 1, 2
 
 local values, written = redis.pcall('MGET', unpack(KEYS)), {}
@@ -82,7 +82,7 @@ local function load_spread(keys, copies, terms)
   return it
 end
 
-local function answer(first, names, guesses, cell, marker, terms, needed, from, to)
+local function answer(first, names, guesses, cells, joins, marker, terms, needed, from, to)
   local call, keys, copies, is_new = read_call(needed, from, to), {}, {}, true
   if terms.is_off_date then return { 0, 0, '', 0 } end
   -- A call is sent again if its reply was lost, or at a new primary, and must not make its updates twice.
@@ -96,10 +96,13 @@ local function answer(first, names, guesses, cell, marker, terms, needed, from, 
   end
   -- A key that has nothing of its own may have spent in its cell, and so starts from there.
   local is_of_cell = false
-  if is_new and cell > 0 then
-    copies = { read(first + names + guesses) }
-    is_of_cell = copies[1] ~= ''
-    if cell == JOINS_CELL then keys = { KEYS[first + names + guesses] } end
+  if is_new and cells > 0 then
+    copies = {}
+    for at = 1, cells do
+      copies[at] = read(first + names + guesses + at - 1)
+      is_of_cell = is_of_cell or copies[at] ~= ''
+    end
+    if joins then keys = { KEYS[first + names + guesses] } end
   end
   local it = load_spread(keys, copies, terms)
   local notes, update, grant = it.notes, kinds[terms.kind](it, terms, call)
@@ -142,10 +145,11 @@ for offset = 1, #records, 24 do
     limit, oldest, edge = terms.is_off_date and 0 or terms.limit, terms.oldest, terms.edge
     lifetime = lifetime_until(terms.expiry(now))
   end
-  local others = first + names + guesses + (cell > 0 and 1 or 0)
+  local joins, cells = cell % 2 == 1, (cell - cell % 2) / 2
+  local others = first + names + guesses + cells
 
   -- Most calls have no details, and find a plain window with room. They need no tables.
-  local stored = from > to and cell ~= JOINS_CELL and (written[KEYS[first]] or values[first] or '')
+  local stored = from > to and not joins and (written[KEYS[first]] or values[first] or '')
   for other = first + 1, others - 1 do
     local is_name = other < first + names
     if not stored then break end
@@ -178,7 +182,7 @@ for offset = 1, #records, 24 do
     replies[#replies + 1] = stored
   else
     local marker = marks > 0 and KEYS[others]
-    replies[#replies + 1] = answer(first, names, guesses, cell, marker, terms, needed, from, to)
+    replies[#replies + 1] = answer(first, names, guesses, cells, joins, marker, terms, needed, from, to)
   end
   first = others + marks
 end
